@@ -1,0 +1,62 @@
+"""Payloads: the ops, types and constant values that a graph carries but never reads."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from frozen_graph.interning import Interned, allocate, assign, interned, lookup, publish
+
+if TYPE_CHECKING:
+    from frozen_graph.graph import FrozenFunctionGraph
+
+
+@interned
+class Payload(Interned):
+    """An opaque value, named by the SHA-256 of its canonical bytes.
+
+    Attributes
+    ----------
+    digest
+        Whoever makes a payload promises that values with one digest are interchangeable.
+    value
+        The value that was given first for this digest.
+    portable
+        Whether another process would compute the same digest for an equal value.
+    graphs
+        The graphs nested in the value. The digest must cover them.
+    """
+
+    digest: bytes
+    value: Any
+    portable: bool
+    graphs: tuple[FrozenFunctionGraph, ...]
+
+    def __new__(
+        cls,
+        digest: bytes,
+        value: Any,
+        portable: bool = True,
+        graphs: tuple[FrozenFunctionGraph, ...] = (),
+    ) -> Payload:
+        if (known := cls.find(digest)) is not None:
+            return known
+        self = allocate(cls)
+        assign(self, "digest", digest)
+        assign(self, "value", value)
+        assign(self, "portable", portable)
+        assign(self, "graphs", tuple(graphs))
+        return publish(b"P" + digest, self)
+
+    @staticmethod
+    def find(digest: bytes) -> Payload | None:
+        """Return the live payload with this digest, so that a costly value need not be made."""
+        return lookup(b"P" + digest)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Payload, (self.digest, self.value, self.portable, self.graphs)
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+    def __repr__(self) -> str:
+        return f"Payload({self.value})"

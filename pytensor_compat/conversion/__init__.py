@@ -1,0 +1,1 @@
+"""Freezing and thawing: between PyTensor's variables and frozen graphs."""

@@ -1,0 +1,150 @@
+"""An op's identity: a payload that covers all that changes a value or a gradient."""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from typing import Any, NamedTuple
+
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.op import Op, io_connection_pattern
+from pytensor.scalar.basic import ScalarInnerGraphOp, ScalarOp
+
+from frozen_graph.graph import FrozenFunctionGraph
+from frozen_graph.payload import Payload
+from pytensor_compat import lines
+from pytensor_compat.conversion import freezing, op_state, overrides
+from pytensor_compat.conversion.encoding import Encoder
+from pytensor_compat.conversion.model import Body, Draft, OpRecord
+from pytensor_compat.conversion.payloads import intern, type_in
+from pytensor_compat.conversion.provenance import package_of
+
+_GRAPH_OPS = (*lines.HOLDERS, ScalarInnerGraphOp)
+# A scalar op's constructor derives the rest of these from its graph.
+_SCALAR_GRAPH_STATE = frozenset(
+    "_c_code _fgraph _name _nodes_in_order _py_perform_fn fgraph inner_float16 inputs inputs_type "
+    "nin nodenames nout outputs outputs_type prepare_node_called".split()
+)
+
+
+class Description(NamedTuple):
+    """An op's payload, and a recipe (the op, or a record) that keeps its owner's names."""
+
+    payload: Payload
+    recipe: Any
+
+
+def stock_class(cls: type) -> type:
+    """The class that a drop-in stands in for. A user's subclass stands for itself."""
+    return vars(cls).get("_stands_for", cls)
+
+
+def holds_graph(op: Op) -> bool:
+    """Whether an op has an inner graph, or wraps an op that does."""
+    if isinstance(op, _GRAPH_OPS):
+        return "fgraph" in vars(op) or isinstance(op, ScalarInnerGraphOp)
+    return any(isinstance(value, Op) and holds_graph(value) for value in vars(op).values())
+
+
+_scalar_graphs: dict[int, tuple[Any, FrozenFunctionGraph]] = {}
+
+
+def remember_scalar_graph(op: Op, graph: FrozenFunctionGraph) -> None:
+    # By id: hashing a scalar op generates its C code on 2.38.
+    key, forget = id(op), _scalar_graphs.pop
+    _scalar_graphs[key] = (weakref.ref(op, lambda _: forget(key, None)), graph)
+
+
+def body_of(op: Any) -> Body | None:
+    """The body that an op holds itself, frozen now if need be."""
+    if isinstance(op, ScalarInnerGraphOp):
+        if id(op) not in _scalar_graphs:
+            graph = freezing.capture(op.inputs, op.outputs, labelled=False).graph
+            remember_scalar_graph(op, graph)
+        return Body(_scalar_graphs[id(op)][1])
+    held = vars(op).get("fgraph") if isinstance(op, lines.HOLDERS) else None
+    if held is None or isinstance(held, Body):
+        return held
+    return freezing.body_from(held.view if isinstance(held, Draft) else held)
+
+
+def describe(op: Op) -> Description:
+    if not holds_graph(op):
+        return Description(_plain_payload(op), op)
+    state = op_state.detach(vars(op))
+    if scalar := isinstance(op, ScalarInnerGraphOp):
+        state = {name: value for name, value in state.items() if name not in _SCALAR_GRAPH_STATE}
+    known = {}
+    for name, value in state.items():
+        if isinstance(value, Op) and name not in op_state.OVERRIDES and holds_graph(value):
+            known[name], state[name] = describe(value)
+    body = body_of(op)
+    if body is not None and state.get("_connection_pattern") is not None:
+        # PyTensor caches the derived pattern in the attribute that holds a user's own.
+        if state["_connection_pattern"] == _derived_pattern(body):
+            state["_connection_pattern"] = None
+    record = OpRecord(stock_class(type(op)), state, body, [op] if scalar else [])
+    return Description(record_payload(record, known, op), record)
+
+
+def _plain_payload(op: Any) -> Payload:
+    encoder, cls = Encoder(), stock_class(type(op))
+    ours, props = package_of(cls) == "pytensor", getattr(op, "__props__", None)
+    if ours and props is not None:
+        state: Any = [getattr(op, name) for name in props]
+    else:
+        # Stock forgives __props__ that miss some state, so long as two such ops never meet
+        # in one graph. Here all graphs meet.
+        state = {k: v for k, v in vars(op).items() if k not in op_state.NEVER_IDENTITY}
+        state["__props__"] = [getattr(op, name, None) for name in props or ()]
+    content = encoder.sequence(b"op", (cls, state, op.destroy_map, op.view_map))
+    if not ours and props is None and not isinstance(op, ScalarOp):
+        return intern(encoder, content + encoder.opaque(op), lambda: op)
+    # The caller may change their own op later, which must not reach other graphs.
+    shareable = ours or type(op).__eq__ is object.__eq__ or not encoder.portable
+    return intern(encoder, content, lambda: op if shareable else copy.copy(op))
+
+
+def record_payload(
+    record: OpRecord, known: dict[str, Payload] | None = None, op: Op | None = None
+) -> Payload:
+    """The payload of a record. ``known`` has those of the records in its state, if at hand."""
+    encoder, state = Encoder(), _anonymous_state(record)
+    identity = {k: v for k, v in state.items() if k not in op_state.NOT_HOLDER_IDENTITY}
+    for name, value in record.state.items():
+        if isinstance(value, OpRecord):
+            identity[name] = (known or {}).get(name) or record_payload(value)
+            state[name] = identity[name].value.thing
+        elif name in op_state.OVERRIDES and value is not None:
+            identity[name] = overrides.encode(encoder, record, name, op)
+    for name in getattr(record.cls, "__props__", ()):
+        if name in record.state and name not in identity:
+            identity[name] = state[name] = record.state[name]
+    graph = record.body and record.body.graph
+    content = encoder.sequence(b"record", (record.cls, identity, graph))
+    return intern(
+        encoder, content, lambda: OpRecord(record.cls, state, graph and Body(graph), record.built)
+    )
+
+
+def _anonymous_state(record: OpRecord) -> dict[str, Any]:
+    """A record's state without all that belongs to one user."""
+    state = op_state.detach(record.state)
+    if "name" in state and not issubclass(record.cls, ScalarOp):
+        state["name"] = op_state.default_name(record.cls)
+    if issubclass(record.cls, OpFromGraph) and record.body is not None:
+        state["kwargs"] = {**state.get("kwargs", {}), "on_unused_input": "ignore"}
+        if state.get("shared_inputs"):
+            state["shared_inputs"] = []
+            state["input_types"] = [type_in(given.type) for given in record.body.graph.inputs]
+    return state
+
+
+_patterns: weakref.WeakKeyDictionary[FrozenFunctionGraph, Any] = weakref.WeakKeyDictionary()
+
+
+def _derived_pattern(body: Body) -> Any:
+    if body.graph not in _patterns:
+        view = body.view
+        _patterns[body.graph] = io_connection_pattern(list(view.inputs), list(view.outputs))
+    return _patterns[body.graph]

@@ -1,0 +1,132 @@
+"""The read-only PyTensor graph that stands for a body in ``op.fgraph``."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, NoReturn
+
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph, Output
+
+from pytensor_compat import lines
+from pytensor_compat.conversion.model import Body
+from pytensor_compat.conversion.payloads import tags_of
+from pytensor_compat.conversion.readonly import (
+    ReadOnlyDict,
+    ReadOnlyList,
+    ReadOnlySet,
+    refusal,
+    refuse,
+    seal,
+)
+from pytensor_compat.conversion.thawing import instantiate, mutable_graph, nominal_inputs
+
+_MUTATORS = """add_client add_input add_output attach_feature change_node_input checkpoint
+import_node import_var remove_client remove_feature remove_input remove_node remove_output replace
+replace_all replace_all_validate replace_all_validate_remove replace_validate revert setup_var"""
+
+_Base: Any = FunctionGraph if lines.LEGACY else lines.UpstreamFrozenGraph
+_Sequence: Any = ReadOnlyList if lines.LEGACY else tuple
+
+
+class _Parts(NamedTuple):
+    inputs: Sequence[Variable]
+    outputs: Sequence[Variable]
+    nodes: tuple[Apply, ...]
+    output_nodes: tuple[Apply, ...]
+
+
+class InnerGraphView(_Base):
+    """What PyTensor expects an op's graph to be on this line, with every edit refused.
+
+    Its nodes are private to one body, and are built when they are first read.
+    """
+
+    _features: Sequence[Any] = ()
+    _feature_methods = ReadOnlyDict()
+    profile = update_mapping = None
+
+    def __init__(self, body: Body) -> None:
+        vars(self)["_body"] = body
+
+    @cached_property
+    def _parts(self) -> _Parts:
+        inputs = nominal_inputs(self._body.graph)
+        outputs, nodes = instantiate(self._body.graph, inputs, self._body.labels)
+        output_nodes = [Output(i).make_node(output) for i, output in enumerate(outputs)]
+        for node in (*nodes, *output_nodes):
+            node.inputs, node.outputs = ReadOnlyList(node.inputs), ReadOnlyList(node.outputs)
+            for thing in (
+                node,
+                *node.outputs,
+                *(v for v in node.inputs if isinstance(v, Constant)),
+            ):
+                seal(thing)
+        parts = _Parts(_Sequence(inputs), _Sequence(outputs), tuple(nodes), tuple(output_nodes))
+        return vars(self).setdefault("_parts", parts)
+
+    inputs = property(lambda self: self._parts.inputs)
+    outputs = property(lambda self: self._parts.outputs)
+    _toposort = property(lambda self: self._parts.nodes)
+    _output_nodes = property(lambda self: self._parts.output_nodes)
+
+    @cached_property
+    def apply_nodes(self) -> set[Apply]:
+        return ReadOnlySet(self._toposort)
+
+    @cached_property
+    def clients(self) -> dict[Variable, list[tuple[Apply, int]]]:
+        clients: dict[Variable, list[tuple[Apply, int]]] = {given: [] for given in self.inputs}
+        for node in (*self._toposort, *self._output_nodes):
+            for position, variable in enumerate(node.inputs):
+                clients.setdefault(variable, []).append((node, position))
+            clients.update((output, []) for output in node.outputs)
+        return ReadOnlyDict({variable: ReadOnlyList(uses) for variable, uses in clients.items()})
+
+    @cached_property
+    def variables(self) -> set[Variable]:
+        return ReadOnlySet(v for v, uses in self.clients.items() if uses or v.owner is not None)
+
+    def toposort(self) -> Sequence[Apply]:
+        return list(self._toposort) if lines.LEGACY else self._toposort
+
+    def bind(self, replace: Any, **options: Any) -> Any:
+        """Upstream's ``bind``, which also keeps the names and stack traces."""
+        if lines.LEGACY:
+            values = [replace[i] for i in self.inputs] if isinstance(replace, dict) else replace
+            return instantiate(self._body.graph, values, self._body.labels).outputs
+        outputs, memo = super().bind(replace, return_memo=True)
+        for node in self._toposort:
+            for old, new in zip(node.outputs, memo[node].outputs, strict=True):
+                new.name = old.name
+                tags_of(new).update(tags_of(old))
+        return (outputs, memo) if options.get("return_memo") else outputs
+
+    def unfreeze(self, **options: Any) -> Any:
+        return mutable_graph(self._body) if lines.LEGACY else super().unfreeze(**options)
+
+    def freeze(self) -> InnerGraphView:
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, InnerGraphView) and other._body.graph is self._body.graph
+
+    def __hash__(self) -> int:
+        return hash(self._body.graph.digest)
+
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
+        refuse(f"change {name!r} of an inner graph")
+
+    __delattr__ = __setattr__
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return view_of, (self._body,)
+
+
+for _method in _MUTATORS.split():
+    setattr(InnerGraphView, _method, refusal(_method, "an inner graph"))
+
+
+def view_of(body: Body) -> InnerGraphView:
+    return InnerGraphView(body)

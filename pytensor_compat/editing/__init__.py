@@ -1,0 +1,1 @@
+"""Copy-on-write editing of ordinary PyTensor graphs."""

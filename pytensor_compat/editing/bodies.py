@@ -1,0 +1,41 @@
+"""Copies of an op with another body."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from pytensor.graph.op import Op
+from pytensor.scalar.basic import ScalarOp
+
+from pytensor_compat import lines
+from pytensor_compat.conversion.describing import describe, holds_graph
+from pytensor_compat.conversion.model import Body, OpRecord
+from pytensor_compat.conversion.thawing import revive
+
+
+def with_body(op: Op, body: Body, **changes: Any) -> Op:
+    """A copy of ``op`` that holds ``body``, with ``changes`` made to its attributes."""
+    record = describe(op).recipe
+    return revive(OpRecord(record.cls, {**record.state, **changes}, body))
+
+
+def map_bodies(op: Op, edit: Callable[[Body], Body | None]) -> Op:
+    """Edit the tensor graphs that an op holds or wraps. If none changes, return ``op``."""
+
+    def edited(record: Any) -> Any:
+        if not isinstance(record, OpRecord) or issubclass(
+            record.cls, (ScalarOp, *lines.LOWERED_OPS)
+        ):
+            return record
+        state = {name: edited(value) for name, value in record.state.items()}
+        body = record.body and (edit(record.body) or record.body)
+        if body is record.body and all(state[name] is v for name, v in record.state.items()):
+            return record
+        return OpRecord(record.cls, state, body)
+
+    if not holds_graph(op):
+        return op
+    before = describe(op).recipe
+    after = edited(before)
+    return op if after is before else revive(after)

@@ -1,0 +1,257 @@
+"""Strip a rewritten graph of its data: constants become inputs, and lengths unknown.
+
+The kernel is generated from what is left, and from nothing else, so the digest of what is
+left is a sound name for the machine code.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.scalar.basic import Composite, Pow, ScalarType
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.signal.conv import Convolve1d
+from pytensor.tensor.subtensor import IncSubtensor, Subtensor
+from pytensor.tensor.type import TensorType
+
+from frozen_graph.graph import FrozenFunctionGraph
+from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node
+from frozen_graph.payload import Payload
+from pytensor_compat import lines
+from pytensor_compat.conversion.describing import record_payload
+from pytensor_compat.conversion.freezing import capture, node_order
+from pytensor_compat.conversion.model import Body, OpRecord
+from pytensor_compat.conversion.payloads import (
+    data_in,
+    data_payload,
+    tensor_type_payload,
+    type_in,
+    type_payload,
+)
+from pytensor_compat.memo.data import SHORT, is_plain
+from pytensor_compat.memo.lifting import as_inputs, lift_data
+
+#: Numba unrolls a convolution whose filter has a short, known length.
+_SHORT_FILTER = 64
+
+
+class General(NamedTuple):
+    """``graph`` takes the function's inputs, and then one hidden input for each of ``values``."""
+
+    graph: FrozenFunctionGraph
+    values: list[Any]
+
+
+class _Lifted(NamedTuple):
+    """An op that takes ``constants`` as further inputs, at ``position`` or at the end."""
+
+    op: Payload
+    constants: list[FrozenConstant]
+    position: int | None = None
+
+
+def _remembered(function: Callable[[Any], Any]) -> Callable[[Payload], Any]:
+    """Cache a function of a record for as long as the record's payload lives."""
+    results: weakref.WeakKeyDictionary[Payload, Any] = weakref.WeakKeyDictionary()
+
+    def wrapper(op: Payload) -> Any:
+        if not isinstance(op.value.thing, OpRecord):
+            return None
+        if op not in results:
+            results[op] = function(op.value.thing)
+        return results[op]
+
+    return wrapper
+
+
+@_remembered
+def _lifted_composite(record: OpRecord) -> _Lifted | None:
+    """A count of rows hides in a fused scalar graph as ``-899.0``, say."""
+    if record.cls is not Composite or record.body is None:
+        return None
+    graph = _with_lifted_ops(record.body.graph, _lift_scalar)
+    # LLVM turns a power with a known exponent into multiplications.
+    exponents = {n.inputs[1] for n in graph.nodes if isinstance(n.op.value.thing, Pow)}
+    constants = [
+        constant
+        for constant in graph.constants
+        if not is_plain(np.asarray(data_in(constant.data)))
+        and constant not in exponents
+        and constant not in graph.outputs
+    ]
+    if not constants:
+        return None
+    lifted = OpRecord(Composite, record.state, Body(as_inputs(graph, constants)))
+    return _Lifted(record_payload(lifted), constants)
+
+
+def _lift_scalar(node: FrozenApply) -> _Lifted | None:
+    return _lifted_composite(node.op)
+
+
+def _lift_elemwise(node: FrozenApply) -> _Lifted | None:
+    record = node.op.value.thing
+    if not (isinstance(record, OpRecord) and record.cls is Elemwise):
+        return None
+    if not (scalar := _lifted_composite(record_payload(record.state["scalar_op"]))):
+        return None
+    shape = (1,) * type_in(node.types[0]).ndim
+    arrays = [np.reshape(data_in(constant.data), shape) for constant in scalar.constants]
+    return _Lifted(
+        record_payload(OpRecord(Elemwise, {**record.state, "scalar_op": scalar.op.value.thing})),
+        [FrozenConstant(data_payload(a), tensor_type_payload(a.dtype.name, shape)) for a in arrays],
+    )
+
+
+@_remembered
+def _lifted_holder(record: OpRecord) -> _Lifted | None:
+    if record.cls not in lines.FUSED_ELEMWISE_OPS:
+        lifted = lift_data(record)
+        return lifted and _Lifted(record_payload(lifted[0]), lifted[1])
+    assert record.body is not None
+    graph = record.body.graph
+    found = [(node, lifted) for node in graph.nodes if (lifted := _lift_elemwise(node))]
+    if len(found) != 1:
+        return None
+    # The backend counts on the Elemwise's inputs coming first, in order.
+    position, constants = len(found[0][0].inputs), found[0][1].constants
+    graph = as_inputs(_with_lifted_ops(graph, _lift_elemwise), constants, position)
+    overwritten = {
+        output: [i + len(constants) * (i >= position) for i in inputs]
+        for output, inputs in record.state["destroy_map"].items()
+    }
+    types = [type_in(given.type) for given in graph.inputs]
+    state = {**record.state, "destroy_map": overwritten, "input_types": types}
+    return _Lifted(record_payload(OpRecord(record.cls, state, Body(graph))), constants, position)
+
+
+def _lift_any(node: FrozenApply) -> _Lifted | None:
+    return _lift_scalar(node) or _lift_elemwise(node) or _lifted_holder(node.op)
+
+
+def _with_lifted_ops(
+    graph: FrozenFunctionGraph, lift: Callable[[FrozenApply], _Lifted | None]
+) -> FrozenFunctionGraph:
+    def rebuild(node: FrozenApply, inputs: tuple[Node, ...]) -> FrozenApply:
+        op, constants, position = lift(node) or _Lifted(node.op, [])
+        cut = len(inputs) if position is None else position
+        return FrozenApply(
+            op, (*inputs[:cut], *constants, *inputs[cut:]), node.types, node.occurrence
+        )
+
+    return graph.replace({}, rebuild=rebuild)
+
+
+class _Eraser:
+    """Forgets static lengths at every depth. A length of one stays, as it broadcasts."""
+
+    def __init__(self, kept_up_to: int) -> None:
+        self.kept_up_to = kept_up_to
+        self.ops: weakref.WeakKeyDictionary[Payload, Payload | None] = weakref.WeakKeyDictionary()
+
+    def type(self, type_: Any) -> Any:
+        if type(type_) is not TensorType:
+            return type_
+        # Backends need the length of a vector that is a shape.
+        is_shape = type_.ndim == 1 and type_.dtype.startswith(("int", "uint"))
+        limit = max(self.kept_up_to, SHORT if is_shape else 1)
+        shape = tuple(n if n is not None and n <= limit else None for n in type_.shape)
+        return type_ if shape == type_.shape else TensorType(type_.dtype, shape)
+
+    def payload(self, type_: Payload) -> Payload:
+        before, hints = type_.value.thing
+        return type_ if (after := self.type(before)) is before else type_payload(after, hints)
+
+    def record(self, record: Any) -> Any:
+        if (
+            not isinstance(record, OpRecord)
+            or "scalar_op" in record.state
+            or record.cls is Composite
+        ):
+            return record
+        state = {name: self.record(value) for name, value in record.state.items()}
+        for name in {"input_types", "output_types"}.intersection(state):
+            state[name] = type(state[name])(map(self.type, state[name]))
+        return OpRecord(record.cls, state, record.body and Body(self.graph(record.body.graph)))
+
+    def op(self, op: Payload) -> Payload:
+        if not op.graphs:
+            return op
+        if op not in self.ops:
+            erased = record_payload(self.record(op.value.thing))
+            self.ops[op] = None if erased is op else erased  # A value must not hold its key.
+        return self.ops[op] or op
+
+    def graph(self, graph: FrozenFunctionGraph) -> FrozenFunctionGraph:
+        inputs = [FrozenInput(given.index, self.payload(given.type)) for given in graph.inputs]
+        taken: dict[FrozenApply, FrozenApply] = {}
+
+        def rebuild(node: FrozenApply, operands: tuple[Node, ...]) -> FrozenApply:
+            types = [self.payload(type_) for type_ in node.types]
+            new = FrozenApply(self.op(node.op), operands, types, node.occurrence)
+            # Two nodes that differed only in a length must not become one buffer.
+            while taken.setdefault(new, node) is not node:
+                new = FrozenApply(new.op, operands, types, new.occurrence + 1)
+            return new
+
+        return graph.replace(
+            dict(zip(graph.inputs, inputs, strict=True)), inputs=inputs, rebuild=rebuild
+        )
+
+
+_ERASERS = {False: _Eraser(1), True: _Eraser(_SHORT_FILTER)}
+
+
+def _is_hoisted(variable: Variable) -> bool:
+    if not isinstance(variable, Constant) or type(variable.type) not in (TensorType, ScalarType):
+        return False
+    data = np.asarray(variable.data)
+    return data.size > SHORT or not all(is_plain(value) for value in data.flat)
+
+
+def _returned_views(fgraph: FunctionGraph) -> set[Variable]:
+    """What the outputs are views of. A caller may keep those longer than the function."""
+    roots = set()
+    for variable in fgraph.outputs:
+        while variable.owner and variable.index in variable.owner.op.view_map:
+            variable = variable.owner.inputs[variable.owner.op.view_map[variable.index][0]]
+        roots.add(variable)
+    return roots
+
+
+def _widened(fgraph: FunctionGraph, constant: Any) -> Any:
+    """A bound of a slice, which PyTensor narrows to fit its value, in one width for all."""
+    uses = [(client.op, position) for client, position in fgraph.clients[constant]]
+    if isinstance(constant.type, ScalarType) and constant.type.dtype in ("uint8", "uint16"):
+        if all(isinstance(op, Subtensor | IncSubtensor) for op, _ in uses):
+            return ScalarType("uint32").make_constant(np.uint32(constant.data))
+    return constant
+
+
+def _convolves(graph: FrozenFunctionGraph) -> bool:
+    ops = [node.op.value.thing for body in graph.nested() for node in body.nodes]
+    return any(isinstance(getattr(op, "core_op", op), Convolve1d) for op in ops)
+
+
+def generalize(fgraph: FunctionGraph) -> General:
+    used = dict.fromkeys(v for node in node_order(fgraph.outputs, {}) for v in node.inputs)
+    returned = _returned_views(fgraph)
+    hoisted = {v: _widened(fgraph, v) for v in used if v not in returned and _is_hoisted(v)}
+    # As inputs, the data are neither hashed nor copied.
+    graph = capture(
+        [*fgraph.inputs, *hoisted.values()],
+        fgraph.outputs,
+        labelled=False,
+        aliases=hoisted,
+        keep_duplicates=True,
+    ).graph
+    staying = set(graph.constants)
+    graph = _with_lifted_ops(graph, _lift_any)
+    surfaced = [constant for constant in graph.constants if constant not in staying]
+    values = [constant.data for constant in hoisted.values()] + [data_in(c.data) for c in surfaced]
+    return General(_ERASERS[_convolves(graph)].graph(as_inputs(graph, surfaced)), values)

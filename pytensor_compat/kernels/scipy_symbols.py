@@ -1,0 +1,81 @@
+"""SciPy's C functions, found by name when machine code is loaded."""
+
+from __future__ import annotations
+
+import contextvars
+from hashlib import sha256
+from typing import Any
+
+import llvmlite.binding
+import numba
+
+SYMBOL_PREFIX = "frozen_graph:"
+_MODULES = {
+    "scipy.lapack": "scipy.linalg.cython_lapack",
+    "scipy.blas": "scipy.linalg.cython_blas",
+    "scipy.special.cython_special": "scipy.special.cython_special",
+}
+
+
+def address_of(name: str) -> int | None:
+    """The address of a function, given as PyTensor names it: ``scipy.lapack.dpotrf``."""
+    module, _, function = name.rpartition(".")
+    try:
+        return numba.extending.get_cython_function_address(_MODULES[module], function)
+    except (KeyError, ValueError):
+        return None
+
+
+def define(symbol: str) -> bool:
+    """Make one of our symbols known to the linker. Returns whether that could be done."""
+    address = symbol.startswith(SYMBOL_PREFIX) and address_of(symbol.removeprefix(SYMBOL_PREFIX))
+    if address:
+        llvmlite.binding.add_symbol(symbol, address)
+    return bool(address)
+
+
+_linked = contextvars.ContextVar[list[str] | None]("linked", default=None)
+
+
+class _Symbol(numba.types.ExternalFunction):
+    """A function that is called by its name, with the methods of the stock wrapper."""
+
+    def __init__(self, symbol: str, wrapper: Any) -> None:
+        super().__init__(symbol, wrapper.signature())
+        for method in ("has_pyx_skip_dispatch", "numpy_arg_dtypes", "numpy_output_dtype"):
+            setattr(self, method, getattr(wrapper, method))
+
+
+def by_name(stock: Any) -> Any:
+    """For the lines that bake a special function's address into the code, and so never cache it."""
+
+    def wrap_cython_function(function: Any, *arguments: Any) -> Any:
+        wrapper, linked = stock(function, *arguments), _linked.get()
+        exported = __import__(function.__module__, fromlist=["_"]).__pyx_capi__
+        names = [name for name, capsule in exported.items() if capsule is wrapper._keep_alive]
+        symbol = f"{SYMBOL_PREFIX}{function.__module__}.{names[0] if names else ''}"
+        if linked is None or not define(symbol):
+            return wrapper
+        linked.append(symbol)
+        return _Symbol(symbol, wrapper)
+
+    return wrap_cython_function
+
+
+def with_key(stock: Any) -> Any:
+    """The handler of scalar ops, with a cache key for those that `by_name` has linked."""
+
+    def handler(op: Any, node: Any, **options: Any) -> Any:
+        linked: list[str] = []
+        reset = _linked.set(linked)
+        try:
+            function, key = stock(op, node, **options)
+        finally:
+            _linked.reset(reset)
+        if key is None and linked:
+            key = sha256(
+                repr((linked, [v.type.dtype for v in node.inputs + node.outputs])).encode()
+            ).hexdigest()
+        return function, key
+
+    return handler

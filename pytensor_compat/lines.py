@@ -1,0 +1,128 @@
+"""All that differs between PyTensor's release lines, found by feature and not by version."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import pytensor
+from pytensor.compile import builders
+from pytensor.graph import fg
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import Op
+from pytensor.scan.op import Scan
+from pytensor.tensor.optimize import ScipyWrapperOp
+
+
+def _find(*places: str) -> Any:
+    """The first ``module:name`` that this line has, or None."""
+    for place in places:
+        module, _, name = place.partition(":")
+        try:
+            return getattr(import_module(module), name)
+        except (ImportError, AttributeError):
+            continue
+    return None
+
+
+def _classes(*places: str) -> tuple[type, ...]:
+    """Those of the classes that this line has, in a form that ``isinstance`` takes."""
+    return tuple(found for place in places if (found := _find(place)) is not None)
+
+
+SUPPORTED = ("2.38.3", "3.0.7", "3.3.8", "3.4.1")
+VERSION: str = pytensor.__version__
+
+#: Before 3.1, inner graphs are mutable, and backends rewrite them in place while linking.
+LEGACY = not hasattr(builders.OpFromGraph, "clone_with_inner_graph")
+
+#: The families of ops whose graph we hold for them.
+HOLDERS: tuple[type, ...] = (builders.OpFromGraph, Scan, ScipyWrapperOp)
+
+#: Upstream's class of the same name as ours. 3.0 keeps one beside the mutable graph.
+UpstreamFrozenGraph: Any = getattr(fg, "FrozenFunctionGraph", None)
+KEEPS_SECOND_GRAPH = LEGACY and UpstreamFrozenGraph is not None
+
+#: 2.38 hashes a Scan by the C key of its graph, which it computes when it is built.
+SCAN_STORES_HASH = UpstreamFrozenGraph is None
+
+#: Before 3.1, Numba reaches SciPy's special functions through a pointer that it cannot cache.
+BAKES_SCIPY_POINTERS = LEGACY
+
+#: Ops that build their graph when called, and that rewrites know by their class.
+SYMBOLIC_OPS = _classes("pytensor.compile.builders:SymbolicOp")
+
+#: Ops whose body only describes work that a backend generates by other means.
+LOWERED_OPS = _classes(
+    "pytensor.compile.builders:FinalizedOpFromGraph",
+    "pytensor.tensor.blockwise:OpWithCoreShape",
+    "pytensor.tensor.rewriting.indexed_elemwise:IndexedElemwise",
+)
+
+#: The lowered ops that wrap one Elemwise, and take its inputs first.
+FUSED_ELEMWISE_OPS = _classes(
+    "pytensor.tensor.rewriting.fused_elemwise:FusedElemwise",
+    "pytensor.tensor.rewriting.scalarize:ScalarizedElemwise",
+    *(("pytensor.tensor.rewriting.indexed_elemwise:IndexedElemwise",) if LEGACY else ()),
+)
+
+ARRAY_READS = _classes(
+    "pytensor.tensor.subtensor:AdvancedSubtensor", "pytensor.tensor.subtensor:AdvancedSubtensor1"
+)
+ARRAY_WRITES = _classes(
+    "pytensor.tensor.subtensor:AdvancedIncSubtensor",
+    "pytensor.tensor.subtensor:AdvancedIncSubtensor1",
+)
+
+FunctionMaker = _find(
+    "pytensor.compile.maker:FunctionMaker", "pytensor.compile.function.types:FunctionMaker"
+)
+Supervisor = _find(
+    "pytensor.compile.aliasing:Supervisor", "pytensor.compile.function.types:Supervisor"
+)
+#: The modules that call the recursive ``rebuild_collect_shared`` of the legacy lines.
+RECURSIVE_CLONERS = [
+    module
+    for module in (
+        "pytensor.compile.builders",
+        "pytensor.compile.function.pfunc",
+        "pytensor.compile.rebuild",
+    )
+    if LEGACY and _find(f"{module}:rebuild_collect_shared")
+]
+
+GeneratorVariable = _find("pytensor.tensor.random.variable:RandomGeneratorVariable")
+ScalarConstantSignature = _find("pytensor.scalar.basic:ScalarConstantSignature")
+
+#: Features that only forbid some in-place rewrites; their attributes say which.
+INPLACE_GUARDS = _classes(
+    "pytensor.graph.features:NoOutputFromInplace", "pytensor.graph.features:NoOutputInplaceOnInput"
+)
+
+#: Whether PyTensor evaluates a Scan over constants while compiling.
+FOLDS_CONSTANT_LOOPS = "scan_constant_folding" in pytensor.compile.optdb
+
+#: What ``L_op`` is called.
+PULLBACK = "pullback" if hasattr(Op, "pullback") else "L_op"
+
+
+def linalg_op(name: str) -> type:
+    """A linear algebra op's class, wherever this line keeps it."""
+    homes = ("slinalg", "nlinalg")
+    if "pytensor.tensor.linalg.summary" in sys.modules:
+        homes = (  # type: ignore[assignment]
+            "linalg.summary",
+            "linalg.inverse",
+            "linalg.decomposition.cholesky",
+            "linalg.solvers.general",
+            "linalg.solvers.triangular",
+            "linalg.solvers.psd",
+        )
+    return _find(*(f"pytensor.tensor.{home}:{name}" for home in homes))
+
+
+def shape_arguments(arguments: Sequence[Any]) -> tuple[Apply, Sequence[Sequence[Variable]]]:
+    """The node and shapes among ``infer_shape``'s arguments; older lines put a graph first."""
+    return arguments[-2], arguments[-1]

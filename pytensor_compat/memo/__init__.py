@@ -1,0 +1,1 @@
+"""Remembering rewritten graphs, in memory and on disk."""

@@ -1,0 +1,170 @@
+"""Look up the result of a transformation, or compute and remember it."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from pytensor.graph.basic import Variable
+
+from frozen_graph.graph import FrozenFunctionGraph
+from pytensor_compat.conversion.freezing import capture
+from pytensor_compat.conversion.model import Labels, Mark
+from pytensor_compat.conversion.payloads import ArrayData, tags_of
+from pytensor_compat.conversion.thawing import instantiate, new_variable
+from pytensor_compat.memo import journal, shelves
+from pytensor_compat.memo.data import IS_DATA_TAG
+from pytensor_compat.memo.fingerprint import UnkeyableError
+from pytensor_compat.memo.hiding import Hidden
+from pytensor_compat.memo.key import INGREDIENTS, Key, Request
+from pytensor_compat.memo.misses import explain_miss
+from pytensor_compat.memo.origins import Origins, relevant
+from pytensor_compat.rewrites.evaluation import evaluate
+
+
+class Entry(NamedTuple):
+    """``graph`` takes the caller's inputs, the hidden data, and then the prologue's results."""
+
+    graph: FrozenFunctionGraph
+    labels: Labels
+    prologue: FrozenFunctionGraph | None
+
+
+class Result(NamedTuple):
+    inputs: Sequence[Variable]
+    outputs: Sequence[Variable]
+    prologue: FrozenFunctionGraph | None = None
+
+
+#: Transforms a private copy of the request's graph, given its inputs and outputs.
+Transform = Callable[[list[Variable], list[Variable]], Result]
+
+
+class Bypass(Exception):
+    """This compile must take the stock path, for the reason given."""
+
+
+_failures = contextvars.ContextVar[list[str] | None]("failures", default=None)
+
+
+class FailureLog(logging.LoggerAdapter):  # type: ignore[type-arg]
+    """The rewriters' logger. PyTensor swallows a rewrite's error, and only this sees it."""
+
+    def error(self, message: object, *arguments: Any, **keywords: Any) -> None:
+        if (failures := _failures.get()) is None:
+            self.logger.error(message, *arguments, **keywords)
+        else:
+            failures.append(str(message))  # The stock path will fail again, and say so.
+
+
+@contextlib.contextmanager
+def _must_not_fail() -> Iterator[None]:
+    failures: list[str] = []
+    reset = _failures.set(failures)
+    try:
+        yield
+    except Exception as error:
+        raise Bypass(f"rewriting raised {type(error).__name__}") from error
+    finally:
+        _failures.reset(reset)
+    if failures:
+        raise Bypass(f"a rewrite failed: {failures[0]}")
+
+
+def _compute(request: Request, origins: Origins, transform: Transform) -> Entry:
+    marks = [Mark(None, tags) for tags in request.input_tags]
+    inputs = [new_variable(i.type, m) for i, m in zip(request.graph.inputs, marks, strict=True)]
+    outputs = instantiate(request.graph, inputs, origins.marked()).outputs
+    with _must_not_fail():
+        result = transform(inputs, outputs)
+        graph, labels = capture(result.inputs, result.outputs, keep_duplicates=True)
+    assert labels is not None
+    return Entry(graph, origins.stored(graph, labels), result.prologue)
+
+
+def _size(entry: Entry) -> int:
+    bodies = entry.graph.nested()
+    arrays = [constant.data.value.thing for body in bodies for constant in body.constants]
+    held = sum(len(array.buffer) for array in arrays if isinstance(array, ArrayData))
+    return held + 1000 * sum(len(body.nodes) for body in bodies)
+
+
+def _save(name: str, entry: Entry, origins: Origins) -> str:
+    """Write an entry to the folder. Returns a remark if that cannot be done."""
+    assert shelves.store is not None
+    try:
+        content = shelves.dumps(entry, origins.bindings())
+    except Exception as error:
+        return f"; kept in memory only, since it does not pickle: {error}"
+    shelves.store.write(name, content)
+    return ""
+
+
+def _entry(request: Request, origins: Origins, transform: Transform) -> tuple[Entry, str, str]:
+    try:
+        key = Key.of(request, INGREDIENTS)
+    except UnkeyableError as error:
+        raise Bypass(str(error)) from error
+    name, on_disk = f"{key.digest}.graph", shelves.store is not None and request.portable
+    if (entry := shelves.graphs.get(key.digest)) is not None:
+        if on_disk and shelves.store and not shelves.store.touch(name):
+            _save(name, entry, origins)
+        return entry, journal.HIT, ""
+    if on_disk and (entry := shelves.load(name, origins.bindings())) is not None:
+        outcome, reason = journal.DISK_HIT, ""
+    else:
+        entry = _compute(request, origins, transform)
+        outcome, reason = journal.MISS, explain_miss(request.purpose, key, request.graph, on_disk)
+        if on_disk:
+            reason += _save(name, entry, origins)
+        elif shelves.store is not None:
+            reason += "; kept in memory only, since an op or rewrite has no canonical form"
+    shelves.graphs.put(key.digest, entry, _size(entry))
+    return entry, outcome, reason
+
+
+def _prologue_results(prologue: FrozenFunctionGraph, hidden: Hidden) -> list[Any]:
+    wanted = instantiate(prologue, hidden.constants).outputs
+    try:
+        values = evaluate(wanted)
+    except Exception as error:
+        raise Bypass(f"work on the data alone raised {type(error).__name__}") from error
+    for variable, value in zip(wanted, values, strict=True):
+        tags_of(value)[IS_DATA_TAG] = True
+        if getattr(variable.type, "broadcastable", 0) != getattr(value.type, "broadcastable", 0):
+            raise Bypass("these data give an axis of length one, which would broadcast")
+    return values
+
+
+def recall(
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    hidden: Hidden,
+    transform: Transform,
+    **context: Any,
+) -> tuple[list[Variable], str, str]:
+    """Return the transformed outputs, built on the caller's inputs and data; and what happened.
+
+    A miss is bound the same way as a hit, so that path is always exercised.
+    """
+    try:
+        graph, labels = capture([*inputs, *hidden.constants], outputs, aliases=hidden.aliases)
+    except Exception as error:
+        raise Bypass(f"the graph does not freeze: {error}") from error
+    assert labels is not None
+    tags = [relevant(tags_of(given)) for given in inputs]
+    tags += [relevant(tags_of(constant), constant=True) for constant in hidden.constants]
+    request = Request(graph, labels, unsigned=hidden.unsigned, input_tags=tags, **context)
+    origins = Origins(graph, labels)
+    entry, outcome, reason = _entry(request, origins, transform)
+    computed = _prologue_results(entry.prologue, hidden) if entry.prologue else []
+    given = [*inputs, *hidden.constants, *computed]
+    results = instantiate(entry.graph, given, origins.restored(entry.graph, entry.labels)).outputs
+    if not request.purpose.startswith("grad"):
+        for old, new in zip(outputs, results, strict=True):
+            if old.owner is not None and new.owner is not None and old.name is not None:
+                new.name = old.name
+    return results, outcome, reason

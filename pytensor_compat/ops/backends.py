@@ -1,0 +1,30 @@
+"""Private clones for the backends that rewrite an op's graph in place while they link it.
+
+The swap happens in each backend's dispatch function, which every depth of nesting goes
+through, as does PyMC's own route to JAX. A compiled function thus holds only frozen ops.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pytensor_compat.ops.holding import holds_frozen, private_clone
+
+#: Each backend's dispatch package, and the functions in its ``basic`` module.
+DISPATCHERS = {
+    "pytensor.link.numba.dispatch": ("numba_funcify", "numba_funcify_and_cache_key"),
+    "pytensor.link.jax.dispatch": ("jax_funcify",),
+    "pytensor.link.pytorch.dispatch": ("pytorch_funcify",),
+    "pytensor.link.mlx.dispatch": ("mlx_funcify",),
+}
+
+
+def on_private_clone(stock: Any) -> Any:
+    """Wrap a backend's handler for an op that holds a graph."""
+    stock = getattr(stock, "_stock", stock)
+
+    def handler(op: Any, *arguments: Any, **keywords: Any) -> Any:
+        return stock(private_clone(op) if holds_frozen(type(op)) else op, *arguments, **keywords)
+
+    handler._stock = stock  # type: ignore[attr-defined]
+    return handler

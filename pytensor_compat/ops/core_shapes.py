@@ -1,0 +1,74 @@
+"""The shape of a core op's outputs, worked out once for each op and set of input types."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.tensor.rewriting.shape import ShapeFeature
+from pytensor.tensor.shape import Shape, Shape_i
+
+from frozen_graph.graph import FrozenFunctionGraph
+from frozen_graph.nodes import FrozenInput
+from frozen_graph.payload import Payload
+from frozen_graph.traversal import ancestry
+from pytensor_compat.conversion.describing import describe
+from pytensor_compat.conversion.freezing import capture
+from pytensor_compat.conversion.payloads import type_in, type_payload
+from pytensor_compat.conversion.thawing import instantiate, revive
+from pytensor_compat.editing.substitution import substitute
+
+
+class CoreLength(NamedTuple):
+    """One length of one output.
+
+    ``graph`` takes the core inputs and then all their lengths. ``values_read`` lists the
+    inputs whose values it reads.
+    """
+
+    graph: FrozenFunctionGraph
+    values_read: frozenset[int]
+
+    def bind(self, inputs: Sequence[Variable | None], lengths: Sequence[Variable]) -> Variable:
+        given = [*inputs, *(pt.as_tensor(length).astype("int64") for length in lengths)]
+        return instantiate(self.graph, given).outputs[0]  # type: ignore[arg-type]
+
+
+def core_lengths(core_op: Op, types: Sequence[pt.TensorType]) -> list[list[CoreLength]]:
+    """For each output of ``core_op`` on inputs of these types, its lengths."""
+    return _derive(describe(core_op).payload, tuple(type_payload(type_) for type_ in types))
+
+
+@functools.lru_cache(maxsize=256)
+def _derive(op: Payload, types: tuple[Payload, ...]) -> list[list[CoreLength]]:
+    inputs = [type_in(type_)() for type_ in types]
+    outputs = revive(op.value.thing).make_node(*inputs).outputs
+    # Shape inference and simplification see through the nodes that make_node adds, and
+    # through inner graphs. What then still reads an input needs its values.
+    wanted = [out.shape[axis] for out in outputs for axis in range(out.type.ndim)]
+    fgraph = FunctionGraph(inputs, wanted, features=[ShapeFeature()], clone=False)
+    rewrite_graph(fgraph, include=("canonicalize",))
+
+    symbols = {given: [pt.lscalar() for _ in range(given.type.ndim)] for given in inputs}
+    shapes = {}
+    for given, own in symbols.items():
+        for client, _ in fgraph.clients[given]:
+            if isinstance(client.op, Shape_i):
+                shapes[client.outputs[0]] = own[client.op.i]
+            elif isinstance(client.op, Shape):
+                shapes[client.outputs[0]] = pt.as_tensor(own, dtype="int64")
+    arguments = [*inputs, *(symbol for own in symbols.values() for symbol in own)]
+
+    def freeze(length: Variable) -> CoreLength:
+        graph = capture(arguments, [length], labelled=False).graph
+        read = {node.index for node in ancestry(graph.outputs) if isinstance(node, FrozenInput)}
+        return CoreLength(graph, frozenset(index for index in read if index < len(inputs)))
+
+    lengths = map(freeze, substitute(fgraph.outputs, shapes))
+    return [[next(lengths) for _ in range(out.type.ndim)] for out in outputs]

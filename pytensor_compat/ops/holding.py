@@ -1,0 +1,233 @@
+"""The attributes that make an op hold a frozen graph.
+
+The drop-in classes and the shim apply the same table, `attributes`: the former to a
+subclass, the latter to PyTensor's own classes.
+"""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from typing import Any
+
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.fg import FunctionGraph
+from pytensor.scan.op import Scan
+from pytensor.tensor.optimize import ScipyWrapperOp
+
+from pytensor_compat import lines
+from pytensor_compat.conversion import op_state
+from pytensor_compat.conversion.describing import describe, stock_class
+from pytensor_compat.conversion.freezing import body_from
+from pytensor_compat.conversion.model import Body, Draft
+from pytensor_compat.conversion.thawing import mutable_graph
+from pytensor_compat.ops import outer_mode
+from pytensor_compat.ops.deep_graphs import with_room_to_recurse
+from pytensor_compat.patching import Replacement, constant
+
+_holders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def hold(op: Any, body: Body | Draft) -> None:
+    vars(op)["fgraph"] = body
+    _holders[id(op)] = op
+
+
+def held_by(op: Any) -> Body | Draft | None:
+    held = vars(op).get("fgraph")
+    if held is not None and not isinstance(held, Body | Draft):
+        # The op was built or unpickled while its class held graphs the stock way.
+        hold(op, held := body_from(held))
+    return held
+
+
+class InnerGraph:
+    """``op.fgraph``: assigning freezes, and reading gives one read-only view."""
+
+    def __get__(self, op: Any, cls: type | None = None) -> Any:
+        if op is None:
+            return self
+        if (held := held_by(op)) is None:
+            raise AttributeError(f"{type(op).__name__!r} object has no attribute 'fgraph'")
+        return held.view
+
+    def __set__(self, op: Any, graph: Any) -> None:
+        is_first = "fgraph" not in vars(op)
+        op_state.forget_caches(op)
+        if is_first and isinstance(op, ScipyWrapperOp) and type(graph) is FunctionGraph:
+            # These ops add outputs to their graph after assigning it.
+            hold(op, Draft(graph))
+        else:
+            hold(op, body_from(graph))
+
+
+def holds_frozen(cls: type) -> bool:
+    return isinstance(getattr(cls, "fgraph", None), InnerGraph)
+
+
+def _settled(op: Any) -> Body | None:
+    held = held_by(op)
+    return body_from(held.view) if isinstance(held, Draft) else held
+
+
+def equal(self: Any, other: Any) -> bool:
+    if self is other:
+        return True
+    if stock_class(type(self)) is not stock_class(type(other)) or not holds_frozen(type(other)):
+        return False
+    mine, theirs = held_by(self), held_by(other)
+    if isinstance(mine, Draft) or isinstance(theirs, Draft):
+        return False
+    if (mine and mine.graph) is not (theirs and theirs.graph):
+        return False
+    captured = [list(map(id, vars(op).get("shared_inputs", ()))) for op in (self, other)]
+    return captured[0] == captured[1] and describe(self).payload is describe(other).payload
+
+
+def hash_of(self: Any) -> int:
+    # Of the graph alone: rewrites assign destroy_map and the like after they copy an op.
+    held = held_by(self)
+    return hash(held.graph.digest if isinstance(held, Body) else stock_class(type(self)))
+
+
+def _copy(self: Any) -> Any:
+    twin = object.__new__(type(self))
+    vars(twin).update(op_state.detach(vars(self)))
+    if (body := _settled(self)) is not None:
+        hold(twin, body)
+    return twin
+
+
+def private_clone(op: Any) -> Any:
+    """A copy of an op with a mutable graph of its own, for a backend to rewrite."""
+    twin = _copy(op)
+    vars(twin)["fgraph"] = Draft(mutable_graph(vars(twin)["fgraph"], nominal=True))
+    return twin
+
+
+def graph_for(cls: type, body: Body) -> Any:
+    """What belongs in the ``fgraph`` attribute of an instance of ``cls``. Named in pickles."""
+    if holds_frozen(cls):
+        return body
+    return mutable_graph(body, nominal=True) if lines.LEGACY else body.view
+
+
+def _stock_extras(op: Any, body: Body) -> dict[str, Any]:
+    """What else a stock op derives from its graph in its constructor."""
+    if lines.KEEPS_SECOND_GRAPH:
+        return {"_frozen_fgraph": body.view}
+    if lines.SCAN_STORES_HASH and isinstance(op, Scan):
+        return {"_hash_inner_graph": int(body.graph.digest[:15], 16)}
+    return {}
+
+
+class _StoredGraph:
+    """Unpickles as whatever the op's class needs in the process that loads it."""
+
+    def __init__(self, cls: type, body: Body) -> None:
+        self.cls, self.body = cls, body
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if getattr(self.cls, "_stands_for", None) is not None:
+            return self.body.__reduce__()  # A drop-in needs no shim.
+        return graph_for, (self.cls, self.body)
+
+
+def _getstate(self: Any) -> dict[str, Any]:
+    state = op_state.detach(vars(self))
+    if (body := _settled(self)) is not None:
+        state.update(_stock_extras(self, body), fgraph=_StoredGraph(type(self), body))
+    return state
+
+
+def _setstate(stock: Any) -> Any:
+    def __setstate__(self: Any, state: dict[str, Any]) -> None:
+        if isinstance(state.get("fgraph"), Body):
+            hold(self, state["fgraph"])
+        vars(self).update(state)
+        if stock is not None:
+            stock(self, state)
+
+    return __setstate__
+
+
+def release_stock_ops() -> None:
+    """After the shim is removed, give each op of a stock class a graph that it can use."""
+    for op in list(_holders.values()):
+        if holds_frozen(type(op)):
+            continue
+        del _holders[id(op)]
+        state = vars(op)
+        if isinstance(held := state["fgraph"], Draft):
+            state["fgraph"] = held.view
+        elif isinstance(held, Body):
+            state.update(_stock_extras(op, held), fgraph=graph_for(type(op), held))
+    if lines.LEGACY:
+        # These views may show ops that have just become mutable.
+        for body in list(Body.viewed):
+            body.drop_view()
+
+
+def _with_inner_graph(stock: Any) -> Any:
+    # Upstream would intern the graph first, and might turn -0.0 into 0.0.
+    return lambda self, inner_fgraph: stock(self, body_from(inner_fgraph).view)
+
+
+def _sealing_make_node(stock: Any) -> Any:
+    def make_node(self: Any, *inputs: Any) -> Any:
+        if isinstance(held := held_by(self), Draft):
+            hold(self, body_from(held.view))
+        return stock(self, *inputs)
+
+    return make_node
+
+
+def _lazy_function(stock: property) -> property:
+    def fn(self: Any) -> Any:
+        if vars(self).get("_fn") is None:
+            # A Scan rewrites the very graph that it compiles.
+            source = private_clone(self) if isinstance(self, Scan) else self
+            with outer_mode.inherited(vars(self).get("_outer_rewrites")):
+                self._fn = with_room_to_recurse(stock.__get__)(source)
+        return self._fn
+
+    return property(fn, doc=stock.__doc__)
+
+
+def _thunk_of_own_copy(stock: Any) -> Any:
+    def make_thunk(self: Any, node: Any, *arguments: Any, **keywords: Any) -> Any:
+        if named := outer_mode.current():
+            # The op caches its function, which would now hold one mode's rewrites.
+            self = _copy(self)
+            self._outer_rewrites = named
+            node = copy.copy(node)
+            node.op = self
+        return stock(self, node, *arguments, **keywords)
+
+    return make_thunk
+
+
+def attributes(family: type) -> list[tuple[str, Replacement, str]]:
+    """Name, replacement and reason, for OpFromGraph, Scan or the SciPy wrappers."""
+    rows: list[tuple[str, Replacement, str]] = [
+        ("fgraph", constant(InnerGraph()), "hold the graph frozen"),
+        ("__eq__", constant(equal), "equal exactly when they compute the same"),
+        ("__hash__", constant(hash_of), "agree with __eq__"),
+        ("__copy__", constant(_copy), "share the graph, and no cache"),
+        ("__getstate__", constant(_getstate), "pickle flat, and without compiled functions"),
+        ("__setstate__", _setstate, "hold an unpickled graph frozen"),
+    ]
+    if family is ScipyWrapperOp:
+        rows.append(("make_node", _sealing_make_node, "freeze once the constructor is done"))
+    if not lines.LEGACY:
+        return [*rows, ("clone_with_inner_graph", _with_inner_graph, "freeze exactly")]
+    rows += [
+        ("clone", constant(_copy), "a frozen graph needs no clone"),
+        ("make_thunk", _thunk_of_own_copy, "let the mode's rewrites reach the inner graph"),
+    ]
+    if family in (OpFromGraph, Scan):
+        rows.append(("fn", _lazy_function, "compile a private clone"))
+        if lines.KEEPS_SECOND_GRAPH:
+            second = property(lambda self: self.fgraph, lambda self, value: None)
+            rows.append(("_frozen_fgraph", constant(second), "one graph, not two"))
+    return rows

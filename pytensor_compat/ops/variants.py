@@ -1,0 +1,44 @@
+"""Frozen instances of any class that holds a graph, with or without the shim."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from pytensor_compat.conversion.describing import stock_class
+from pytensor_compat.conversion.model import Body
+from pytensor_compat.ops import dropins, holding
+
+_DROP_INS = (dropins.OpFromGraph, dropins.Scan, dropins.ScipyWrapperOp)
+_variants: weakref.WeakValueDictionary[type, type] = weakref.WeakValueDictionary()
+
+
+def _reduce(self: Any, protocol: object) -> tuple[Any, ...]:
+    return blank_variant, (stock_class(type(self)),), self.__getstate__()
+
+
+def _variant(cls: type) -> type:
+    """The subclass of ``cls`` that is also a drop-in: a frozen AllocDiag, say."""
+    drop_in = next(base for base in _DROP_INS if issubclass(cls, stock_class(base)))
+    if cls is stock_class(drop_in):
+        return drop_in
+    if (known := _variants.get(cls)) is None:
+        namespace = {"_stands_for": cls, "__reduce_ex__": _reduce, "__module__": __name__}
+        known = _variants[cls] = type(cls)(cls.__name__, (cls, drop_in), namespace)
+    return known
+
+
+def blank_variant(cls: type) -> Any:
+    """Named in pickles."""
+    dropins.guard_backends()
+    return object.__new__(_variant(cls))
+
+
+def holder(cls: type, state: dict[str, Any], body: Body) -> Any:
+    """An op of class ``cls``, or of its frozen variant if ``cls`` would not hold it frozen."""
+    op: Any = object.__new__(cls) if holding.holds_frozen(cls) else blank_variant(cls)
+    if isinstance(op, _DROP_INS):
+        dropins.guard_backends()
+    vars(op).update(state)
+    holding.hold(op, body)
+    return op

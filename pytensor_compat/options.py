@@ -1,0 +1,112 @@
+"""The shim's options, and their spelling on the command line and in ``PYTENSOR_COMPAT``."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import contextvars
+import os
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple, NoReturn
+
+VARIABLE = "PYTENSOR_COMPAT"
+
+
+class Options(NamedTuple):
+    """``cache`` is False, True for the default folder, or an absolute path."""
+
+    cache: bool | str = False
+    late_folding: bool = False
+    verify: bool = False
+
+    @classmethod
+    def checked(cls, cache: object, late_folding: object, verify: object) -> Options:
+        for name, value in (("late_folding", late_folding), ("verify", verify)):
+            if value not in (True, False):
+                raise TypeError(f"{name} must be True or False, not {value!r}")
+        if isinstance(cache, str | os.PathLike):
+            if not os.fspath(cache):
+                raise ValueError("the cache folder's name is empty")
+            # Absolute, since the program or its workers may change directory.
+            cache = os.path.abspath(os.path.expanduser(cache))
+        elif not isinstance(cache, bool):
+            raise TypeError(f"cache must be False, True or a folder, not {cache!r}")
+        return cls(cache, bool(late_folding), bool(verify))
+
+    @classmethod
+    def from_flags(cls, flags: argparse.Namespace) -> Options:
+        cache = flags.cache if flags.cache_dir is None else flags.cache_dir
+        return cls.checked(cache, flags.late_folding, flags.verify)
+
+    def spelling(self) -> str:
+        """The value of ``PYTENSOR_COMPAT`` that gives a child process these options."""
+        flags = [f"--cache-dir={self.cache}"] if isinstance(self.cache, str) else []
+        switches = (self.cache is True, self.late_folding, self.verify)
+        names = ("--cache", "--late-folding", "--verify")
+        flags += [name for name, on in zip(names, switches, strict=True) if on]
+        return shlex.join(flags) or "1"
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cache", action="store_true", help="keep compiles on disk")
+    parser.add_argument("--cache-dir", metavar="DIR", help="keep compiles in this folder")
+    parser.add_argument(
+        "--late-folding", action="store_true", help="keep eye, arange and alloc symbolic"
+    )
+    parser.add_argument(
+        "--verify", action="store_true", help="check each reused compile against stock's"
+    )
+    parser.add_argument(
+        "--explain", action="store_true", help="at exit, print what each compile reused"
+    )
+
+
+class _RaisingParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
+
+
+def parse_variable(text: str) -> tuple[Options, bool] | None:
+    """The options in a value of ``PYTENSOR_COMPAT``, and whether to explain; None if it is off."""
+    word = text.strip().lower()
+    if word in ("", "0", "false", "no", "off"):
+        return None
+    parser = _RaisingParser(allow_abbrev=False, add_help=False)
+    add_flags(parser)
+    try:
+        flags = parser.parse_args([] if word in ("1", "true", "yes", "on") else shlex.split(text))
+        return Options.from_flags(flags), flags.explain
+    except ValueError as error:
+        raise ValueError(
+            f"{VARIABLE}={text!r}: {error}. It takes 1, or any of --cache, --cache-dir DIR, "
+            "--late-folding, --verify and --explain."
+        ) from None
+
+
+_installed: Options | None = None
+_suspended = contextvars.ContextVar("suspended", default=False)
+
+
+def set_installed(options: Options | None) -> None:
+    global _installed
+    _installed = options
+
+
+def installed_options() -> Options | None:
+    return _installed
+
+
+def in_force() -> Options | None:
+    """The options for a compile that starts now; None if it is to take the stock path."""
+    return None if _suspended.get() else _installed
+
+
+@contextlib.contextmanager
+def stock_path() -> Iterator[None]:
+    """Compile as stock does within this block: no memo, no kernels, no added rewrites."""
+    reset = _suspended.set(True)
+    try:
+        yield
+    finally:
+        _suspended.reset(reset)

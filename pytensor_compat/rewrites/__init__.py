@@ -1,0 +1,1 @@
+"""The rewrites that the shim adds to a compile."""

@@ -1,0 +1,1 @@
+"""Wiring the other parts into stock PyTensor, and taking them out again."""

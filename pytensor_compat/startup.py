@@ -1,0 +1,58 @@
+"""Install the shim at the moment when a program imports PyTensor.
+
+Not before: scripts set ``PYTENSOR_FLAGS`` and thread counts first.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from collections.abc import Callable
+
+from pytensor_compat.import_hooks import when_imported
+from pytensor_compat.options import VARIABLE, Options, parse_variable
+
+_cancel: Callable[[], None] | None = None
+
+
+def _print_report(pid: int) -> None:
+    if os.getpid() == pid:  # Not again in each forked child.
+        from pytensor_compat.memo.journal import explain
+
+        print(explain(), file=sys.stderr)
+
+
+def _install(options: Options, explain: bool) -> None:
+    from pytensor_compat.shim.switch import install
+
+    install(*options)
+    if explain:
+        atexit.register(_print_report, os.getpid())
+
+
+def _on_import(callback: Callable[[], None]) -> None:
+    """The latest request wins, so the options of ``run`` beat the variable's."""
+    global _cancel
+    if _cancel is not None:
+        _cancel()
+    _cancel = when_imported("pytensor", lambda module: callback())
+
+
+def arm(options: Options, explain: bool) -> None:
+    os.environ[VARIABLE] = options.spelling()
+    _on_import(lambda: _install(options, explain))
+
+
+def from_environment() -> None:
+    """Called by ``pytensor_compat.pth`` when the variable is set.
+
+    An error raised here would be printed and ignored, so it waits for the import of PyTensor.
+    """
+    text = os.environ[VARIABLE]
+
+    def install() -> None:
+        if parsed := parse_variable(text):
+            _install(*parsed)
+
+    _on_import(install)
