@@ -9,7 +9,7 @@ from typing import Any
 
 import pytensor
 from pytensor.compile import builders
-from pytensor.graph import fg
+from pytensor.graph import fg, utils
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
 from pytensor.scan.op import Scan
@@ -103,6 +103,9 @@ INPLACE_GUARDS = _classes(
 
 #: Whether PyTensor evaluates a Scan over constants while compiling.
 FOLDS_CONSTANT_LOOPS = "scan_constant_folding" in pytensor.compile.optdb
+
+#: What a variable's tag holds for its own use, where it validates test values.
+TAG_MACHINERY = ("attr", "attr_filter") if hasattr(utils, "ValidatingScratchpad") else ()
 
 #: What ``L_op`` is called.
 PULLBACK = "pullback" if hasattr(Op, "pullback") else "L_op"

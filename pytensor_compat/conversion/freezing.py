@@ -15,6 +15,7 @@ from frozen_graph.graph import FrozenFunctionGraph, assemble
 from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node
 from frozen_graph.payload import Payload
 from frozen_graph.traversal import first_free, postorder
+from pytensor_compat import lines
 from pytensor_compat.conversion import describing
 from pytensor_compat.conversion.model import Body, Labels, Mark, NodeLabel
 from pytensor_compat.conversion.payloads import (
@@ -49,7 +50,10 @@ def _undeclared(variable: Variable) -> UndeclaredInputError:
 
 
 def _mark(variable: Variable) -> Mark:
-    return Mark(variable.name, dict(tags_of(variable)))
+    tags = dict(tags_of(variable))
+    for name in lines.TAG_MACHINERY:
+        tags.pop(name, None)
+    return Mark(variable.name, tags)
 
 
 def node_order(outputs: Sequence[Variable], cut: Mapping[Variable, Any]) -> list[Apply]:

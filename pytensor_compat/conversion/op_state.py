@@ -29,6 +29,7 @@ _DROPPED = frozenset(
         "_inner_shape_frozen",
         "_inner_shape_template",
         "_outer_rewrites",
+        "_own_fn",
         "_traced_overrides",
         "fgraph",
         "t_call",

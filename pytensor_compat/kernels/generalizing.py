@@ -111,7 +111,7 @@ def _lift_elemwise(node: FrozenApply) -> _Lifted | None:
 @_remembered
 def _lifted_holder(record: OpRecord) -> _Lifted | None:
     if record.cls not in lines.FUSED_ELEMWISE_OPS:
-        lifted = lift_data(record)
+        lifted = lift_data(record, with_work=False)
         return lifted and _Lifted(record_payload(lifted[0]), lifted[1])
     assert record.body is not None
     graph = record.body.graph

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import sys
 from hashlib import sha256
 from typing import Any
 
@@ -37,13 +38,12 @@ def define(symbol: str) -> bool:
 _linked = contextvars.ContextVar[list[str] | None]("linked", default=None)
 
 
-class _Symbol(numba.types.ExternalFunction):
+def _external(symbol: str, wrapper: Any) -> Any:
     """A function that is called by its name, with the methods of the stock wrapper."""
-
-    def __init__(self, symbol: str, wrapper: Any) -> None:
-        super().__init__(symbol, wrapper.signature())
-        for method in ("has_pyx_skip_dispatch", "numpy_arg_dtypes", "numpy_output_dtype"):
-            setattr(self, method, getattr(wrapper, method))
+    function = numba.types.ExternalFunction(symbol, wrapper.signature())
+    for method in ("has_pyx_skip_dispatch", "numpy_arg_dtypes", "numpy_output_dtype"):
+        setattr(function, method, getattr(wrapper, method))
+    return function
 
 
 def by_name(stock: Any) -> Any:
@@ -51,13 +51,13 @@ def by_name(stock: Any) -> Any:
 
     def wrap_cython_function(function: Any, *arguments: Any) -> Any:
         wrapper, linked = stock(function, *arguments), _linked.get()
-        exported = __import__(function.__module__, fromlist=["_"]).__pyx_capi__
+        exported = sys.modules[function.__module__].__pyx_capi__
         names = [name for name, capsule in exported.items() if capsule is wrapper._keep_alive]
         symbol = f"{SYMBOL_PREFIX}{function.__module__}.{names[0] if names else ''}"
         if linked is None or not define(symbol):
             return wrapper
         linked.append(symbol)
-        return _Symbol(symbol, wrapper)
+        return _external(symbol, wrapper)
 
     return wrap_cython_function
 

@@ -9,28 +9,34 @@ from typing import Any
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply
 from pytensor.graph.fg import FunctionGraph
+from pytensor.scalar.basic import ScalarType
 from pytensor.scan.op import Scan
+from pytensor.tensor.type import TensorType
 
 from frozen_graph.graph import FrozenFunctionGraph
-from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node
+from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node, type_of
+from frozen_graph.traversal import Rebuild, postorder, same_op
 from pytensor_compat.conversion.describing import describe, record_payload, stock_class
-from pytensor_compat.conversion.model import Body, OpRecord
+from pytensor_compat.conversion.model import Body, Mark, NodeLabel, OpRecord
 from pytensor_compat.conversion.op_state import OVERRIDES
 from pytensor_compat.conversion.payloads import ArrayData, type_in
-from pytensor_compat.conversion.thawing import new_constant, revive
+from pytensor_compat.conversion.thawing import instantiate, revive
 from pytensor_compat.memo.data import holds_data
 
-Lifted = tuple[OpRecord, list[FrozenConstant]]
+Lifted = tuple[OpRecord, list[Any]]
 
 
 def as_inputs(
-    graph: FrozenFunctionGraph, constants: Sequence[FrozenConstant], position: int | None = None
+    graph: FrozenFunctionGraph,
+    values: Sequence[Node],
+    position: int | None = None,
+    rebuild: Rebuild = same_op,
 ) -> FrozenFunctionGraph:
-    """The graph with some constants as further inputs, at ``position`` or at the end."""
+    """The graph with some of its values as further inputs, at ``position`` or at the end."""
     position = len(graph.inputs) if position is None else position
-    sources: list[Any] = [*graph.inputs[:position], *constants, *graph.inputs[position:]]
-    inputs = [FrozenInput(index, source.type) for index, source in enumerate(sources)]
-    return graph.replace(dict(zip(sources, inputs, strict=True)), inputs=inputs)
+    sources = [*graph.inputs[:position], *values, *graph.inputs[position:]]
+    inputs = [FrozenInput(index, type_of(source)) for index, source in enumerate(sources)]
+    return graph.replace(dict(zip(sources, inputs, strict=True)), inputs=inputs, rebuild=rebuild)
 
 
 def _is_data(constant: FrozenConstant) -> bool:
@@ -46,43 +52,72 @@ def _takes_more_inputs(record: Any) -> bool:
     return not any(record.state.get(name) for name in fixed)
 
 
-def lift_data(record: Any) -> Lifted | None:
-    """A record that takes its data as last inputs, and those data; None if it has none."""
+def _data_in(graph: FrozenFunctionGraph, with_work: bool) -> list[Node]:
+    """The data that a graph uses; ``with_work``, the results of what it does to them alone."""
+    data: set[Node] = {constant for constant in graph.constants if _is_data(constant)}
+    if not data:
+        return []
+    closed: set[Node] = set(graph.constants)
+    for node in graph.nodes if with_work and not graph.scheduled else ():
+        types = [type_in(type_) for type_ in node.types]
+        if closed.issuperset(node.inputs) and all(
+            isinstance(t, TensorType | ScalarType) for t in types
+        ):
+            closed.update((node, *node.outputs))
+            if not data.isdisjoint(node.inputs):
+                data.update((node, *node.outputs))
+    # An op's inputs are tensors, so a scalar stays inside with the node that makes it.
+    movable = {v for v in data if not isinstance(v, FrozenApply) or len(v.types) == 1}
+    movable = {v for v in movable if isinstance(type_in(type_of(v)), TensorType)}
+    reached = postorder(graph.outputs, lambda node: () if node in movable else node.inputs)
+    return [node for node in reached if node in movable]
+
+
+def lift_data(record: Any, with_work: bool) -> Lifted | None:
+    """A record that takes its data as last inputs, and those data; None if it has none.
+
+    Stock folds the work on data alone inside a body. Once the data are inputs it cannot, so
+    before rewriting, that work has to move out ``with_work``.
+    """
     if not _takes_more_inputs(record):
         return None
     graph, labels = record.body.graph, record.body.labels
-    own = list(labels.nodes) if labels else None
-    inner: dict[Any, tuple[Any, list[FrozenConstant]]] = {}
-    for position, node in enumerate(graph.nodes):
-        if lifted := lift_data(own[position].op if own else node.op.value.thing):
-            inner[node.op] = record_payload(lifted[0]), lifted[1]
-            if own:
-                own[position] = own[position]._replace(op=lifted[0])
+    label_of = dict(zip(graph.nodes, labels.nodes, strict=True)) if labels else {}
+    inner: dict[FrozenApply, tuple[Any, list[Node]]] = {}
+    for node in graph.nodes:
+        if lifted := lift_data(label_of[node].op if labels else node.op.value.thing, with_work):
+            inner[node] = record_payload(lifted[0]), lifted[1]
+            if labels:
+                label_of[node] = label_of[node]._replace(op=lifted[0])
 
     def rebuild(node: FrozenApply, inputs: tuple[Node, ...]) -> FrozenApply:
-        op, more = inner.get(node.op, (node.op, ()))
-        return FrozenApply(op, (*inputs, *more), node.types, node.occurrence)
+        op, more = inner.pop(node, (node.op, ()))
+        new = FrozenApply(op, (*inputs, *more), node.types, node.occurrence)
+        if node in label_of:
+            label_of[new] = label_of[node]
+        return new
 
     if inner:
         graph = graph.replace({}, rebuild=rebuild)
-    if not (constants := [c for c in graph.constants if _is_data(c)]):
+    if not (values := _data_in(graph, with_work)):
         return None
-    state = dict(record.state)
+    graph, state = as_inputs(graph, values, rebuild=rebuild), dict(record.state)
     if record.cls is Scan:
         info = state["info"]
-        state["info"] = dataclasses.replace(info, n_non_seqs=info.n_non_seqs + len(constants))
-        state["n_outer_inputs"] += len(constants)
+        state["info"] = dataclasses.replace(info, n_non_seqs=info.n_non_seqs + len(values))
+        state["n_outer_inputs"] += len(values)
     else:
-        state["input_types"] = [*state["input_types"], *(type_in(c.type) for c in constants)]
-    # Only leaves have changed, so the nodes still line up with their labels.
-    labels = labels and labels._replace(nodes=tuple(own or ()))
-    return OpRecord(record.cls, state, Body(as_inputs(graph, constants), labels)), constants
+        state["input_types"] = [*state["input_types"], *(type_in(type_of(v)) for v in values)]
+    if labels:
+        blank = [NodeLabel(None, (), (Mark(None, {}),) * len(node.types)) for node in graph.nodes]
+        labels = labels._replace(nodes=tuple(map(label_of.get, graph.nodes, blank)))
+    return OpRecord(record.cls, state, Body(graph, labels)), values
 
 
 def lift_all(fgraph: FunctionGraph) -> None:
     """Lift the data out of each op of a graph, in place."""
     for node in [n for n in fgraph.apply_nodes if stock_class(type(n.op)) in (OpFromGraph, Scan)]:
-        if lifted := lift_data(describe(node.op).recipe):
-            inputs = [*node.inputs, *map(new_constant, lifted[1])]
+        if lifted := lift_data(describe(node.op).recipe, with_work=True):
+            inputs = [*node.inputs, *instantiate(FrozenFunctionGraph([], lifted[1]), []).outputs]
             new = Apply(revive(lifted[0]), inputs, [output.clone() for output in node.outputs])
             fgraph.replace_all(zip(node.outputs, new.outputs, strict=True), reason="lift_data")

@@ -13,6 +13,8 @@ from pytensor_compat.memo import shelves
 from pytensor_compat.memo.key import Key
 
 _KEPT = 6
+# These speak of places in the graph, so they say nothing when the graph is another.
+_PLACED = ("hidden arguments", "hidden data", "protected inputs", "tags", "updates", "user code")
 
 
 class Sketch(NamedTuple):
@@ -46,7 +48,7 @@ def _difference(graph: FrozenFunctionGraph, new: Sketch, old: Sketch) -> str:
         changed = [name for name in {**parts, **before} if parts.get(name) != before.get(name)]
         if changed and ingredient == "graph":
             found.append(f"graph ({_first_new(graph, old)})")
-        elif changed:
+        elif changed and not (ingredient in _PLACED and new.parts["graph"] != old.parts["graph"]):
             more = f" and {len(changed) - 3} more" if len(changed) > 3 else ""
             found.append(f"{ingredient} ({'; '.join(changed[:3])}{more})")
     return "differs in " + ", ".join(found) if found else "its entry is gone, or damaged"

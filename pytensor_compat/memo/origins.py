@@ -12,14 +12,15 @@ from typing import Any
 
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.payload import Payload
+from pytensor_compat import lines
 from pytensor_compat.conversion.model import Body, Labels, Mark, NodeLabel, OpRecord
 from pytensor_compat.conversion.op_state import OVERRIDES, default_name
 from pytensor_compat.memo.data import IS_DATA_TAG
 
 #: Tags that no rewrite reads, or that only cache what a constant's bytes say. Others count.
 _IRRELEVANT_TAGS = frozenset(
-    {IS_DATA_TAG, "observations", "test_value", "trace", "transform", "used", "values_eq_approx"}
-)
+    "observations test_value trace transform used values_eq_approx".split()
+).union([IS_DATA_TAG], lines.TAG_MACHINERY)
 _CACHED_FACTS = re.compile("is_.*|.*unique_indices")
 _MARKER = re.compile(r"⟦([^⟦⟧]*)⟧")
 _ORIGIN = "<origin>"

@@ -184,14 +184,22 @@ def _sealing_make_node(stock: Any) -> Any:
 
 def _lazy_function(stock: property) -> property:
     def fn(self: Any) -> Any:
-        if vars(self).get("_fn") is None:
+        state = vars(self)
+        if state.get("_fn") is None and "_own_fn" not in state:
             # A Scan rewrites the very graph that it compiles.
-            source = private_clone(self) if isinstance(self, Scan) else self
-            with outer_mode.inherited(vars(self).get("_outer_rewrites")):
-                self._fn = with_room_to_recurse(stock.__get__)(source)
-        return self._fn
+            source = private_clone(self) if isinstance(self, Scan) else _copy(self)
+            with outer_mode.inherited(state.get("_outer_rewrites")):
+                # Not in _fn, or dprint would show the function's graph in place of the op's.
+                state["_own_fn"] = with_room_to_recurse(stock.__get__)(source)
+        return state.get("_fn") or state["_own_fn"]
 
     return property(fn, doc=stock.__doc__)
+
+
+def show_compiled_graph(op: Any) -> None:
+    """Have ``dprint`` show what a compiled function's op runs, as it does on stock."""
+    if "_own_fn" in vars(op):
+        op._fn = op._own_fn
 
 
 def _thunk_of_own_copy(stock: Any) -> Any:

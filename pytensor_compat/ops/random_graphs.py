@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import view_op
-from pytensor.gradient import grad_undefined
+from pytensor.gradient import DisconnectedType, grad_undefined
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.null_type import NullType
 from pytensor.graph.op import io_connection_pattern
@@ -23,6 +25,7 @@ from pytensor.tensor.random.type import RandomType
 from pytensor_compat import lines
 from pytensor_compat.conversion.describing import body_of
 from pytensor_compat.conversion.freezing import node_order
+from pytensor_compat.conversion.op_state import OVERRIDES
 from pytensor_compat.conversion.thawing import instantiate, new_variable
 from pytensor_compat.editing.substitution import is_in_ancestors, substitute
 
@@ -47,6 +50,40 @@ def _scan_like(op: Scan, inputs: Sequence[Any], outputs: Sequence[Any], **info: 
 def copy_generator(self: Variable) -> Variable:
     """OpFromGraph's gradient calls ``copy`` on every output, to have a variable to cut at."""
     return view_op(self)
+
+
+def ignoring_generators(stock: Any) -> Any:
+    """A generator has no cotangent, yet OpFromGraph makes one when generators are chained."""
+
+    def pullback(self: Any, inputs: Any, outputs: Any, output_grads: Any) -> Any:
+        pairs = list(zip(outputs, output_grads, strict=True))
+        chained = [_is_generator(out) and isinstance(grad.type, NullType) for out, grad in pairs]
+        if not any(chained):
+            return stock(self, inputs, outputs, output_grads)
+        cotangents = [
+            DisconnectedType()() if skip else grad
+            for skip, grad in zip(chained, output_grads, strict=True)
+        ]
+        grads = stock(self, inputs, outputs, cotangents)
+        pattern = self.connection_pattern(outputs[0].owner)
+        return [
+            grad_undefined(self, i, inputs[i]) if any(compress(pattern[i], chained)) else grad
+            for i, grad in enumerate(grads)
+        ]
+
+    return pullback
+
+
+def _draws_exposed(outputs: list[Any]) -> list[Any]:
+    """The outputs with each plain OpFromGraph that takes a generator written out."""
+    for node in node_order(outputs, {}):
+        if isinstance(node.op, OpFromGraph) and any(map(_is_generator, node.inputs)):
+            if not any(vars(node.op).get(name) for name in OVERRIDES):
+                inputs, results = _open(node.op)
+                results = substitute(results, dict(zip(inputs, node.inputs, strict=True)))
+                written_out = dict(zip(node.outputs, results, strict=True))
+                return _draws_exposed(substitute(outputs, written_out))
+    return outputs
 
 
 def vectorize_body(stock: Any) -> Any:
@@ -81,6 +118,7 @@ def replayed_gradient(stock: Any) -> Any:
 
 def _replay(op: Scan, inputs: list[Any], output_grads: list[Any]) -> list[Variable] | None:
     inner_inputs, inner_outputs = _open(op)
+    inner_outputs = _draws_exposed(inner_outputs)
     drawing = [n for n in node_order(inner_outputs, {}) if any(map(_is_generator, n.inputs))]
     if not drawing or not all(isinstance(node.op, RandomVariable) for node in drawing):
         return None

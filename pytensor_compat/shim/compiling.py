@@ -10,7 +10,7 @@ from pytensor.compile.mode import get_mode
 from pytensor_compat import lines
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.memo import journal
-from pytensor_compat.ops import outer_mode
+from pytensor_compat.ops import holding, outer_mode
 from pytensor_compat.options import in_force
 from pytensor_compat.shim import verifying
 
@@ -52,6 +52,8 @@ def create(stock: Any) -> Any:
         with journal.compiling(title, record) as (record, is_outermost), collecting_less():
             with outer_mode.inherited(named), record.timing("linking" if is_outermost else ""):
                 function = stock(maker, *arguments, **keywords)
+        for node in maker.fgraph.apply_nodes if lines.LEGACY else ():
+            holding.show_compiled_graph(node.op)
         # 2.38 names an unnamed function after the file and line that compiled it.
         if is_outermost and isinstance(maker.name, str) and ".py:" not in maker.name:
             record.title = f"{maker.name}: {record.title}"

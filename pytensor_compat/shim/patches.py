@@ -89,6 +89,7 @@ def _randomness() -> Iterator[Patch]:
     yield Patch(vectorize, OpFromGraph, random_graphs.vectorize_body, why)
     yield Patch(vectorize, Scan, random_graphs.vectorize_loop, why)
     yield Patch(_path(Scan), lines.PULLBACK, random_graphs.replayed_gradient, why)
+    yield Patch(_path(OpFromGraph), lines.PULLBACK, random_graphs.ignoring_generators, why)
     if lines.GeneratorVariable is not None:
         copy = constant(random_graphs.copy_generator)
         yield Patch(_path(lines.GeneratorVariable), "copy", copy, why, adds=True)

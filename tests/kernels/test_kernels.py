@@ -1,0 +1,118 @@
+import gc
+import json
+
+import numba
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+import scipy.special
+from numpy.testing import assert_allclose
+from pytensor.compile.io import Out
+from pytensor.graph.replace import vectorize_graph
+
+import pytensor_compat as pc
+from tests.conversion.test_identity import Scale
+from tests.support import function, last_steps, loop, run_code
+
+pytestmark = pytest.mark.usefixtures("shim")
+
+
+def grouped(seed, rows):
+    """A gradient in which the number of rows and the data's values both become constants."""
+    rng = np.random.default_rng(seed)
+    group, y = rng.integers(12, size=rows), rng.normal(size=rows)
+    means, scale = pt.dvector("means", shape=(12,)), pt.dscalar("scale")
+    logp = (-(((y - means[group]) / scale) ** 2) / 2 - pt.log(scale)).sum()
+    run = function([means, scale], [logp, *pt.grad(logp, [means, scale])], "NUMBA")
+    expected = [-(y**2).sum() / 8 - rows * np.log(2), np.bincount(group, y, 12) / 4]
+    assert_allclose(
+        np.hstack(run(np.zeros(12), 2.0)), np.hstack([*expected, (y**2).sum() / 8 - rows / 2])
+    )
+
+
+def test_new_data_with_any_number_of_rows_reuse_the_kernel():
+    grouped(0, 100)
+    for seed, rows in enumerate([100, 101, 37, 70_000], 1):
+        grouped(seed, rows)
+        assert last_steps()["kernel"].outcome == "hit", pc.explain()[-1]
+
+
+def test_so_do_loops_and_batched_inner_graphs():
+    a, v = pt.dscalar("a"), pt.dvector("v")
+    for rows in (20, 300):
+        data = np.random.default_rng(rows).normal(size=rows)
+        sums = loop(
+            lambda x, s: s * a + x, sequences=[data], outputs_info=[pt.zeros(())], mode=None
+        )
+        diagonals = vectorize_graph(pt.diag(v), {v: (a * data)[None].repeat(2, 0)})
+        results = function([a], [sums, diagonals], "NUMBA")(1.0)
+        assert_allclose(results[0], data.cumsum())
+        assert_allclose(results[1], [np.diag(data)] * 2)
+    assert last_steps()["kernel"].outcome == "hit", pc.explain()[-1]
+
+
+def test_functions_that_share_a_kernel_keep_their_own_data():
+    x, arrays = pt.dscalar("x"), np.random.default_rng(0).normal(size=(2, 3, 20))
+    runs = [function([x], x * array.copy(), "NUMBA") for array in arrays]
+    assert_allclose(function([x], x * arrays[0].T, "NUMBA")(1.0), arrays[0].T)
+    gc.collect()
+    assert_allclose([run(2.0) for run in runs], 2 * arrays)
+
+
+def test_a_borrowed_view_of_a_constant_outlives_its_function():
+    i, data = pt.lscalar("i"), np.random.default_rng(0).normal(size=50)
+    view = function([i], Out(pt.constant(data.copy())[i:], borrow=True), "NUMBA")(10)
+    gc.collect()
+    assert [np.zeros(50) for _ in range(100)] and (view == data[10:]).all()
+
+
+def test_jit_fn_has_the_stock_signature_in_python_and_in_numba():
+    x, state = pt.dvector("x"), pytensor.shared(np.ones(20))
+    data = np.random.default_rng(0).normal(size=20)
+    checked = pytensor.raise_op.Assert("negative")(x, x[0] >= 0)
+    jit_fn = pytensor.function([x], checked * data + state, mode="NUMBA").vm.jit_fn
+    caller = numba.njit(lambda a, b: jit_fn(a, b)[0] * 2)
+    assert_allclose(jit_fn(np.ones(20), np.zeros(20))[0], data)
+    assert_allclose(caller(np.ones(20), np.ones(20)), 2 * data + 2)
+    with pytest.raises(AssertionError, match="negative"):
+        caller(-np.ones(20), np.ones(20))
+
+
+def test_object_mode_takes_the_stock_path():
+    x = pt.dvector("x")
+    with pytest.warns(UserWarning, match="object mode") as caught:
+        assert function([x], Scale(3)(x), "NUMBA")([1.0]) == 3
+    assert len(caught) == 1 and "object mode" in last_steps()["kernel"].reason
+
+
+def hard_to_cache(folder, seed):
+    """A constant over 10^6 bytes, a special function, LAPACK and a generator."""
+    from numba.core import event
+
+    pc.install(cache=folder)
+    data = np.random.default_rng(seed).uniform(1, 2, size=(400, 400))
+    a, rng = pt.dscalar("a"), pytensor.shared(np.random.default_rng(1))
+    outputs = [
+        pt.psi(a * data).sum(),
+        pt.linalg.cholesky(a * pt.eye(2) + 1)[0, 0],
+        pt.random.normal(rng=rng),
+    ]
+    with event.install_recorder("numba:compile") as compiles:
+        results = pytensor.function([a], outputs, mode="NUMBA")(3.0)
+    assert_allclose(
+        results, [scipy.special.psi(3 * data).sum(), 2, np.random.default_rng(1).normal()]
+    )
+    generated = "pytensor.link.numba.dispatch" in __import__("sys").modules
+    print(json.dumps([last_steps()["kernel"], len(compiles.buffer), generated]))
+
+
+def test_a_disk_hit_generates_no_source_and_compiles_nothing(folder):
+    def run(seed, **environment):
+        code = f"from tests.kernels.test_kernels import *; hard_to_cache({str(folder)!r}, {seed})"
+        return json.loads(run_code(code, env=environment))
+
+    assert run(0)[0][1] == "miss"
+    assert run(1) == [["kernel", "disk hit", ""], 0, False]
+    (_, outcome, reason), *_ = run(2, NUMBA_CPU_NAME="generic")
+    assert outcome == "miss" and "machine (CPU" in reason
