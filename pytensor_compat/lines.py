@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -129,3 +130,15 @@ def linalg_op(name: str) -> type:
 def shape_arguments(arguments: Sequence[Any]) -> tuple[Apply, Sequence[Sequence[Variable]]]:
     """The node and shapes among ``infer_shape``'s arguments; older lines put a graph first."""
     return arguments[-2], arguments[-1]
+
+
+_INFER_SHAPE_TAKES_GRAPH = "fgraph" in inspect.signature(Scan.infer_shape).parameters
+
+
+def infer_shape(node: Apply, shapes: Sequence[Any]) -> Any:
+    """Call an op's ``infer_shape``. Users' ops may keep the older signature on any line."""
+    if _INFER_SHAPE_TAKES_GRAPH or len(inspect.signature(node.op.infer_shape).parameters) == 3:
+        return node.op.infer_shape(
+            fg.FunctionGraph(outputs=node.outputs, clone=False), node, shapes
+        )
+    return node.op.infer_shape(node, shapes)

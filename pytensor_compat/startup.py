@@ -1,6 +1,9 @@
 """Install the shim at the moment when a program imports PyTensor.
 
 Not before: scripts set ``PYTENSOR_FLAGS`` and thread counts first.
+
+If one of our own modules were the one to import PyTensor, the shim would find it half
+initialized. So each subpackage that needs PyTensor imports it in its ``__init__``.
 """
 
 from __future__ import annotations

@@ -8,6 +8,8 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytensor
+
 from pytensor_compat import lines
 from pytensor_compat.cli.faults import FAULTS
 from pytensor_compat.options import VARIABLE
@@ -30,7 +32,7 @@ def _outcomes(side: str) -> dict[str, str]:
 def check() -> int:
     kind = "mutable inner graphs" if lines.LEGACY else "inner graphs frozen by convention"
     support = "a supported line" if lines.VERSION in lines.SUPPORTED else "not a tested line"
-    print(f"PyTensor {lines.VERSION}: {support}, with {kind}.\n", flush=True)
+    print(f"PyTensor {pytensor.__version__}: {support}, with {kind}.\n", flush=True)
     with ThreadPoolExecutor() as pool:
         stock, shim = pool.map(_outcomes, ("stock", "shim"))
     width = max(map(len, FAULTS))

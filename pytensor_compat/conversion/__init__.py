@@ -1,1 +1,3 @@
 """Freezing and thawing: between PyTensor's variables and frozen graphs."""
+
+import pytensor  # noqa: F401  # First, as this may install the shim: see startup.py.

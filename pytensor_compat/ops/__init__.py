@@ -1,1 +1,3 @@
 """Ops that hold a frozen graph."""
+
+import pytensor  # noqa: F401  # First, as this may install the shim: see startup.py.

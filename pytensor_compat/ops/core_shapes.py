@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.tensor.exceptions import ShapeError
 from pytensor.tensor.rewriting.shape import ShapeFeature
 from pytensor.tensor.shape import Shape, Shape_i
 
@@ -18,6 +20,7 @@ from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenInput
 from frozen_graph.payload import Payload
 from frozen_graph.traversal import ancestry
+from pytensor_compat import lines
 from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.freezing import capture
 from pytensor_compat.conversion.payloads import type_in, type_payload
@@ -45,14 +48,30 @@ def core_lengths(core_op: Op, types: Sequence[pt.TensorType]) -> list[list[CoreL
     return _derive(describe(core_op).payload, tuple(type_payload(type_) for type_ in types))
 
 
+def _inferred_shapes(node: Apply) -> Sequence[Sequence[Any]]:
+    if hasattr(node.op, "infer_shape"):
+        # A scalar index is no tensor, and has no shape.
+        shapes = [
+            tuple(v.shape) if isinstance(v.type, pt.TensorType) else None for v in node.inputs
+        ]
+        with contextlib.suppress(NotImplementedError, ShapeError):
+            return lines.infer_shape(node, shapes)
+    return [tuple(out.shape) for out in node.outputs]
+
+
 @functools.lru_cache(maxsize=256)
 def _derive(op: Payload, types: tuple[Payload, ...]) -> list[list[CoreLength]]:
     inputs = [type_in(type_)() for type_ in types]
-    outputs = revive(op.value.thing).make_node(*inputs).outputs
-    # Shape inference and simplification see through the nodes that make_node adds, and
-    # through inner graphs. What then still reads an input needs its values.
-    wanted = [out.shape[axis] for out in outputs for axis in range(out.type.ndim)]
-    fgraph = FunctionGraph(inputs, wanted, features=[ShapeFeature()], clone=False)
+    node = revive(op.value.thing).make_node(*inputs)
+    outputs = node.outputs
+    # Simplifying sees through the nodes that make_node adds, and through inner graphs.
+    # What then still reads an input needs its values.
+    wanted = [
+        pt.as_tensor(inferred if static is None else static).astype("int64")
+        for out, shape in zip(outputs, _inferred_shapes(node), strict=True)
+        for static, inferred in zip(out.type.shape, shape, strict=True)
+    ]
+    fgraph = FunctionGraph(inputs, wanted, features=[ShapeFeature()], copy_inputs=False)
     rewrite_graph(fgraph, include=("canonicalize",))
 
     symbols = {given: [pt.lscalar() for _ in range(given.type.ndim)] for given in inputs}

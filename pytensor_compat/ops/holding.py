@@ -98,6 +98,14 @@ def _copy(self: Any) -> Any:
     return twin
 
 
+def _clone(self: Any) -> Any:
+    """Callers expect nodes of their own, so the clone gets a view of its own."""
+    twin = _copy(self)
+    if (body := held_by(twin)) is not None:
+        hold(twin, copy.copy(body))
+    return twin
+
+
 def private_clone(op: Any) -> Any:
     """A copy of an op with a mutable graph of its own, for a backend to rewrite."""
     twin = _copy(op)
@@ -230,7 +238,7 @@ def attributes(family: type) -> list[tuple[str, Replacement, str]]:
     if not lines.LEGACY:
         return [*rows, ("clone_with_inner_graph", _with_inner_graph, "freeze exactly")]
     rows += [
-        ("clone", constant(_copy), "a frozen graph needs no clone"),
+        ("clone", constant(_clone), "share the frozen graph"),
         ("make_thunk", _thunk_of_own_copy, "let the mode's rewrites reach the inner graph"),
     ]
     if family in (OpFromGraph, Scan):

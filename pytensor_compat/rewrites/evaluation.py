@@ -50,7 +50,11 @@ def closed_variables(
 
 
 class _NeedsCompiling(Exception):
-    pass
+    """Running the nodes as they are written would be slow, or might not give stock's value."""
+
+
+def _finite(array: Any) -> bool:
+    return bool(np.isfinite(array.sum()))
 
 
 def _run(node: Apply, values: list[Any]) -> list[Any]:
@@ -73,6 +77,9 @@ def _interpret(outputs: Sequence[Variable], values: dict[Variable, Any]) -> list
     for node in node_order(outputs, values):
         # On a clone: preparing a node leaves closures in its tag.
         results = _run(node.clone(), [value(variable) for variable in node.inputs])
+        for result in results:
+            if getattr(result, "dtype", np.dtype(int)).kind in "fc" and not _finite(result):
+                raise _NeedsCompiling
         values.update(zip(node.outputs, results, strict=True))
     return [value(output) for output in outputs]
 
@@ -90,9 +97,9 @@ def evaluate(outputs: Sequence[Variable]) -> list[Constant]:
     hard = []
     for output in outputs:
         try:
-            with np.errstate(all="raise"):
+            with np.errstate(all="ignore"):
                 values[output] = _interpret([output], values)[0]
-        except (FloatingPointError, NotImplementedError, _NeedsCompiling):
+        except (NotImplementedError, _NeedsCompiling):
             # Stock simplifies before it folds, so its log(exp(1000.0)) does not overflow.
             hard.append(output)
     if hard:

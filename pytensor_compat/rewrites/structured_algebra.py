@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.rewriting.basic import copy_stack_trace, node_rewriter
+from pytensor.graph.traversal import graph_inputs
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import ExtractDiag
 from pytensor.tensor.blockwise import Blockwise
@@ -170,11 +171,10 @@ def range_index(fgraph: Any, node: Apply) -> Any:
     return [_as(node.outputs[0], part)]
 
 
-def _add_to_diagonal(x: TensorVariable, d: Diagonal) -> TensorVariable:
-    # A strided slice needs no index array, and every backend has it.
-    batch = _batch_of(x)
-    flat = x.reshape((*batch, d.n * d.n))
-    return flat[..., :: d.n + 1].inc(d.entries.astype(x.dtype)).reshape((*batch, d.n, d.n))
+def _add_to_diagonal(flat: TensorVariable, d: Diagonal) -> TensorVariable:
+    """Matrices, from their entries in one row. A strided slice needs no index array."""
+    updated = flat[..., :: d.n + 1].inc(d.entries.astype(flat.dtype))
+    return updated.reshape((*tuple(flat.shape)[:-1], d.n, d.n))
 
 
 @node_rewriter([Elemwise])
@@ -184,9 +184,10 @@ def diagonal_update(fgraph: Any, node: Apply) -> Any:
     if out.type.ndim < 2 or out.type.dtype == "bool" or None in out.type.shape[-2:]:
         return None
     if d := diagonal_of(out):
-        if any(isinstance(client.op, Elemwise) for client, _ in fgraph.clients[out]):
+        fuses = any(isinstance(client.op, Elemwise) for client, _ in fgraph.clients[out])
+        if fuses or all(isinstance(root, Constant) for root in graph_inputs([d.entries])):
             return None
-        zeros = pt.zeros((*tuple(d.entries.shape)[:-1], d.n, d.n), out.type.dtype)
+        zeros = pt.zeros((*tuple(d.entries.shape)[:-1], d.n * d.n), out.type.dtype)
         return [_as(out, _add_to_diagonal(zeros, d))]
     if not isinstance(node.op.scalar_op, ps.Add):
         return None
@@ -195,7 +196,8 @@ def diagonal_update(fgraph: Any, node: Apply) -> Any:
             rest = node.inputs[:position] + node.inputs[position + 1 :]
             total = (pt.add(*rest) if len(rest) > 1 else rest[0]).astype(out.type.dtype)
             if total.type.broadcastable == out.type.broadcastable:
-                return [_as(out, _add_to_diagonal(with_length(total, (-2, -1), d.n), d))]
+                flat = with_length(total, (-2, -1), d.n).reshape((*_batch_of(total), d.n * d.n))
+                return [_as(out, _add_to_diagonal(flat, d))]
     return None
 
 

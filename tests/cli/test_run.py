@@ -116,7 +116,7 @@ def test_a_misspelt_option_in_the_variable_is_named():
 @pytest.mark.parametrize(
     "first",
     [
-        "from pytensor_compat import lines",
+        "import pytensor_compat.ops.holding",
         "import pytensor_compat as pc; pc.install()",
         "from pytensor_compat import freeze",
     ],

@@ -1,5 +1,6 @@
 import gc
 import json
+import sys
 
 import numba
 import numpy as np
@@ -13,7 +14,7 @@ from pytensor.graph.replace import vectorize_graph
 
 import pytensor_compat as pc
 from tests.conversion.test_identity import Scale
-from tests.support import function, last_steps, loop, run_code
+from tests.support import draw, function, last_steps, loop, run_code
 
 pytestmark = pytest.mark.usefixtures("shim")
 
@@ -93,17 +94,18 @@ def hard_to_cache(folder, seed):
     pc.install(cache=folder)
     data = np.random.default_rng(seed).uniform(1, 2, size=(400, 400))
     a, rng = pt.dscalar("a"), pytensor.shared(np.random.default_rng(1))
+    following, noise = draw(rng)
     outputs = [
         pt.psi(a * data).sum(),
         pt.linalg.cholesky(a * pt.eye(2) + 1)[0, 0],
-        pt.random.normal(rng=rng),
+        noise,
     ]
     with event.install_recorder("numba:compile") as compiles:
-        results = pytensor.function([a], outputs, mode="NUMBA")(3.0)
+        results = pytensor.function([a], outputs, mode="NUMBA", updates={rng: following})(3.0)
     assert_allclose(
         results, [scipy.special.psi(3 * data).sum(), 2, np.random.default_rng(1).normal()]
     )
-    generated = "pytensor.link.numba.dispatch" in __import__("sys").modules
+    generated = "pytensor.link.numba.dispatch" in sys.modules
     print(json.dumps([last_steps()["kernel"], len(compiles.buffer), generated]))
 
 

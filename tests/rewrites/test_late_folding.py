@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from pytensor import config
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import get_mode
 from pytensor.graph.basic import Constant
@@ -25,7 +26,7 @@ GRAPHS = {
     "X[backwards]": lambda lib, n, X, v, s: X[..., lib.arange(n - 1, -1, -1)],
     "inv": lambda lib, n, X, v, s: pt.linalg.inv(lib.eye(n) * v),
     "det": lambda lib, n, X, v, s: pt.linalg.det(lib.eye(n) * v),
-    "log det": lambda lib, n, X, v, s: pt.log(pt.linalg.det(lib.eye(n) * v * 50)),
+    "log det": lambda lib, n, X, v, s: pt.log(pt.linalg.det(lib.eye(n) * v)),
     "cholesky": lambda lib, n, X, v, s: pt.linalg.cholesky(lib.eye(n) * v),
     "solve": lambda lib, n, X, v, s: pt.linalg.solve(lib.eye(n) * v, X, b_ndim=2),
     "solve vector": lambda lib, n, X, v, s: pt.linalg.solve(lib.eye(n) * s, v),
@@ -70,7 +71,7 @@ def test_no_large_constant_is_kept_and_values_equal_stocks(name, n, lib):
 
 
 @pytest.mark.parametrize("batch", [(), (2,)])
-@pytest.mark.parametrize("name", [name for name in GRAPHS if name != "log det"])
+@pytest.mark.parametrize("name", GRAPHS)
 def test_with_batch_dimensions_and_in_gradients(name, batch):
     inputs, outputs, values = case(name, np, 70, batch, gradient=True)
     expected = function(inputs, outputs)(*values)
@@ -101,7 +102,11 @@ def test_any_size_and_dtype(name, lib, n, dtype, batch):
 def test_offsets_and_rectangles(n, m, k, make):
     X, mask = pt.dmatrix("X", shape=(n, m)), make(n, m, k)
     value = np.random.default_rng(0).normal(size=(n, m))
-    with pc.installed(late_folding=True):
+    # One of stock's own rewrites fails on an empty matrix.
+    with (
+        pc.installed(late_folding=True),
+        config.change_flags(on_opt_error="raise" if n * m else "ignore"),
+    ):
         results = function([X], [X * mask, (X * mask).sum(), X + mask, mask.T @ X])(value)
     assert_all_close(results, [value * mask, (value * mask).sum(), value + mask, mask.T @ value])
 
@@ -112,6 +117,13 @@ def test_compiled_backends(mode):
     pc.install(late_folding=True)
     results = function([X], [X + np.eye(9) * X[0, 0], X * np.eye(9), X * np.tri(9)], mode)(value)
     assert_allclose(results, [value + np.eye(9) * value[0, 0], value * np.eye(9), np.tril(value)])
+
+
+def test_a_log_determinant_does_not_overflow():
+    v = pt.dvector("v")
+    pc.install(late_folding=True)
+    out = pt.log(pt.linalg.det(np.eye(1000) * v))
+    assert_allclose(function([v], out)(np.full(1000, 50.0)), 1000 * np.log(50))
 
 
 def test_inner_graphs_are_reached():
