@@ -14,7 +14,7 @@ from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.payload import Payload
 from pytensor_compat import lines
 from pytensor_compat.conversion import freezing, op_state, overrides
-from pytensor_compat.conversion.encoding import Encoder
+from pytensor_compat.conversion.encoding import Encoder, is_a
 from pytensor_compat.conversion.model import Body, Draft, OpRecord
 from pytensor_compat.conversion.payloads import intern, type_in
 from pytensor_compat.conversion.provenance import package_of
@@ -41,9 +41,9 @@ def stock_class(cls: type) -> type:
 
 def holds_graph(op: Op) -> bool:
     """Whether an op has an inner graph, or wraps an op that does."""
-    if isinstance(op, _GRAPH_OPS):
-        return "fgraph" in vars(op) or isinstance(op, ScalarInnerGraphOp)
-    return any(isinstance(value, Op) and holds_graph(value) for value in vars(op).values())
+    if is_a(op, *_GRAPH_OPS):
+        return "fgraph" in vars(op) or is_a(op, ScalarInnerGraphOp)
+    return any(is_a(value, Op) and holds_graph(value) for value in vars(op).values())
 
 
 _scalar_graphs: dict[int, tuple[Any, FrozenFunctionGraph]] = {}
@@ -76,7 +76,7 @@ def describe(op: Op) -> Description:
         state = {name: value for name, value in state.items() if name not in _SCALAR_GRAPH_STATE}
     known = {}
     for name, value in state.items():
-        if isinstance(value, Op) and name not in op_state.OVERRIDES and holds_graph(value):
+        if is_a(value, Op) and name not in op_state.OVERRIDES and holds_graph(value):
             known[name], state[name] = describe(value)
     body = body_of(op)
     if body is not None and state.get("_connection_pattern") is not None:

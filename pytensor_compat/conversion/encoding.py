@@ -10,15 +10,14 @@ import dataclasses
 import enum
 import functools
 import struct
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from hashlib import sha256
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from pytensor.compile.mode import Mode, optdb
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Constant
 from pytensor.graph.null_type import NullType
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
@@ -31,7 +30,7 @@ from frozen_graph.payload import Payload
 from pytensor_compat.conversion.provenance import package_of, public_name, token_for
 
 _SELF_DESCRIBING = frozenset({type(None), bool, int, str, bytes, type(Ellipsis), range})
-_LINKER_RUN_STATE = frozenset({"fgraph", "profile", "no_recycling", "updated_vars", "_scheduler"})
+Rule = Callable[["Encoder", Any], bytes]
 
 
 def array_digest(array: np.ndarray) -> bytes:
@@ -63,82 +62,11 @@ class Encoder:
         kind = type(value)
         if kind in _SELF_DESCRIBING:
             return repr(value).encode(errors="backslashreplace")
-        if kind is tuple or kind is list:
-            return self.sequence(b"seq", value)
-        if kind is TensorType:
-            return f"tensor {value.dtype}{value.shape}".encode()
-        if kind is float or kind is complex:
-            return kind.__name__.encode() + struct.pack("<dd", value.real, value.imag)
-        if isinstance(value, Op):
-            return self.op(value)
-        if isinstance(value, type | FunctionType | BuiltinFunctionType):
-            return self.named(value)
-        return self._encode_rare(value)
+        return _rule_for(kind)(self, value)
 
-    def _encode_rare(self, value: Any) -> bytes:
-        match value:
-            case np.ndarray() | np.generic() if not value.dtype.hasobject:
-                if isinstance(value, np.ma.MaskedArray):
-                    return self.sequence(b"masked", (value.data, value.mask))
-                return (b"array" if isinstance(value, np.ndarray) else b"scalar") + array_digest(
-                    np.asarray(value)
-                )
-            case Payload():
-                return self.payload(value)
-            case FrozenFunctionGraph():
-                return self.graph(value)
-            case Mapping():
-                return self.unordered(b"map", value.items())
-            case Set():
-                return self.unordered(b"set", value)
-            case slice():
-                return self.sequence(b"slice", (value.start, value.stop, value.step))
-            case np.dtype():
-                return f"dtype {value.descr}".encode()
-            case np.ufunc() if "(vectorized)" not in value.__name__:
-                return f"ufunc {value.__name__}".encode()
-            case enum.Enum():
-                return self.sequence(b"enum", (type(value), value.name))
-            case tuple():
-                return self.sequence(b"namedtuple", (type(value), *value))
-            case MethodType():
-                return self.sequence(b"method", (value.__func__, value.__self__))
-            case functools.partial():
-                return self.sequence(b"partial", (value.func, value.args, value.keywords))
-            case np.random.Generator():
-                return self.sequence(b"generator", (value.bit_generator.state,))
-            case _ if scipy.sparse.issparse(value) and value.format in ("csr", "csc"):
-                parts = (value.shape, value.data, value.indices, value.indptr)
-                return self.sequence(b"sparse", (type(value), *parts))
-        return self._encode_object(value)
-
-    def _encode_object(self, value: Any) -> bytes:
-        state: Any
-        match value:
-            case NullType():
-                state = None
-            case Type():
-                state = {k: v for k, v in vars(value).items() if k != "name"}
-            case Constant():
-                state = (value.type, value.data)
-            case Variable():
-                return self.opaque(value)
-            case Mode():
-                database = None if value.optdb is optdb else value.optdb
-                extra = {} if type(value) is Mode else vars(value)
-                state = (value.linker, value._optimizer, database, extra)
-            case Linker():
-                state = {k: v for k, v in vars(value).items() if k not in _LINKER_RUN_STATE}
-            case RewriteDatabaseQuery():
-                tags = [sorted(t) for t in (value.include, value.require, value.exclude)]
-                state = (tags, value.subquery, value.position_cutoff, value.extra_rewrites)
-            case _ if dataclasses.is_dataclass(value):
-                state = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
-            case _ if type(value).__module__ == "pytensor.scalar.basic":
-                state = vars(value)  # specific_out and its kin
-            case _:
-                return self.opaque(value)
-        return self.sequence(b"object", (type(value), state))
+    def parts(self, value: Any, *state: Any) -> bytes:
+        """Encode an object as its class and its state."""
+        return self.sequence(b"object", (type(value), *state))
 
     def sequence(self, label: bytes, items: Iterable[Any]) -> bytes:
         parts = [self.encode(item) for item in items]
@@ -186,3 +114,100 @@ class Encoder:
         self.portable &= payload.portable
         for thing in payload.value.foreign:
             self.foreign[id(thing)] = thing
+
+
+def is_a(value: object, *classes: type) -> bool:
+    """``isinstance`` by inheritance alone.
+
+    For an abstract class such as Op, the real one asks each of hundreds of subclasses the
+    first time that it meets a type.
+    """
+    return not set(classes).isdisjoint(type(value).__mro__)
+
+
+def is_sparse(value: object) -> bool:
+    return type(value).__module__.startswith("scipy.sparse") and hasattr(value, "toarray")
+
+
+def _array(encoder: Encoder, array: Any) -> bytes:
+    if array.dtype.hasobject:
+        return encoder.opaque(array)
+    return (b"array" if isinstance(array, np.ndarray) else b"scalar") + array_digest(
+        np.asarray(array)
+    )
+
+
+def _number(encoder: Encoder, number: complex) -> bytes:
+    return encoder.parts(number, struct.pack("<dd", number.real, number.imag))
+
+
+def _ufunc(encoder: Encoder, ufunc: np.ufunc) -> bytes:
+    made_by_hand = "(vectorized)" in ufunc.__name__
+    return encoder.opaque(ufunc) if made_by_hand else f"ufunc {ufunc.__name__}".encode()
+
+
+def _mode(encoder: Encoder, mode: Any) -> bytes:
+    database = None if mode.optdb is optdb else mode.optdb
+    extra = {} if type(mode) is Mode else vars(mode)
+    return encoder.parts(mode, mode.linker, mode._optimizer, database, extra)
+
+
+def _query(encoder: Encoder, query: Any) -> bytes:
+    tags = [sorted(own) for own in (query.include, query.require, query.exclude)]
+    return encoder.parts(query, tags, query.subquery, query.position_cutoff, query.extra_rewrites)
+
+
+def _attributes(*skipped: str) -> Rule:
+    return lambda e, value: e.parts(
+        value, {k: v for k, v in vars(value).items() if k not in skipped}
+    )
+
+
+def _other(encoder: Encoder, value: Any) -> bytes:
+    if isinstance(value, Mapping):
+        return encoder.unordered(b"map", value.items())
+    if isinstance(value, Set):
+        return encoder.unordered(b"set", value)
+    if dataclasses.is_dataclass(value):
+        return encoder.parts(
+            value, {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
+        )
+    if is_sparse(value) and value.format in ("csr", "csc"):
+        return encoder.parts(value, value.shape, value.data, value.indices, value.indptr)
+    if type(value).__module__ == "pytensor.scalar.basic":  # specific_out and its kin
+        return encoder.parts(value, vars(value))
+    return encoder.opaque(value)
+
+
+#: A value is encoded by the rule of the nearest of its base classes.
+_RULES: dict[type, Rule] = {
+    **dict.fromkeys((type, FunctionType, BuiltinFunctionType), lambda e, thing: e.named(thing)),
+    **dict.fromkeys((list, tuple), lambda e, items: e.sequence(b"seq", items)),
+    **dict.fromkeys((float, complex), _number),
+    **dict.fromkeys((np.ndarray, np.generic), _array),
+    slice: lambda e, s: e.parts(s, s.start, s.stop, s.step),
+    enum.Enum: lambda e, member: e.parts(member, member.name),
+    functools.partial: lambda e, f: e.parts(f, f.func, f.args, f.keywords),
+    MethodType: lambda e, method: e.sequence(b"method", (method.__func__, method.__self__)),
+    np.dtype: lambda e, dtype: f"dtype {dtype.descr}".encode(),
+    np.ma.MaskedArray: lambda e, array: e.parts(array, array.data, array.mask),
+    np.random.Generator: lambda e, rng: e.sequence(b"generator", [rng.bit_generator.state]),
+    np.ufunc: _ufunc,
+    Payload: lambda e, payload: e.payload(payload),
+    FrozenFunctionGraph: lambda e, graph: e.graph(graph),
+    Op: lambda e, op: e.op(op),
+    Type: _attributes("name"),
+    TensorType: lambda e, t: (
+        f"tensor {t.dtype}{t.shape}".encode() if type(t) is TensorType else _RULES[Type](e, t)
+    ),
+    NullType: lambda e, null: e.parts(null),
+    Constant: lambda e, constant: e.sequence(b"constant", (constant.type, constant.data)),
+    Mode: _mode,
+    Linker: _attributes("fgraph", "profile", "no_recycling", "updated_vars", "_scheduler"),
+    RewriteDatabaseQuery: _query,
+}
+
+
+@functools.lru_cache(maxsize=512)
+def _rule_for(cls: type) -> Rule:
+    return next((_RULES[base] for base in cls.__mro__ if base in _RULES), _other)

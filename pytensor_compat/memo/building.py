@@ -12,9 +12,11 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 
+from pytensor_compat import lines
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.conversion.freezing import node_order
 from pytensor_compat.memo import journal
@@ -55,7 +57,9 @@ def _recalled(
     used = [*(v for node in node_order([output], {}) for v in node.inputs), output]
     roots = [v for v in used if v.owner is None and not isinstance(v, Constant)]
     inputs = list(dict.fromkeys([*first, *roots]))
-    fgraph = FunctionGraph(inputs, [output], copy_inputs=False, copy_orphans=False)
+    # Lifting edits the graph, and only ops with an inner graph need it.
+    edited = any(isinstance(v.owner.op, lines.HOLDERS) for v in used if v.owner is not None)
+    fgraph = FunctionGraph(inputs, [output], clone=edited, copy_inputs=False, copy_orphans=False)
     lift_all(fgraph)
     try:
         hidden = hide(fgraph, fgraph.outputs)
@@ -126,7 +130,7 @@ def rewrite_graph(stock: Any) -> Any:
 def _are_distinct_inputs(variables: Any) -> bool:
     return (
         isinstance(variables, list | tuple)
-        and all(isinstance(v, Variable) and not isinstance(v, Constant) for v in variables)
+        and all(isinstance(v, pt.TensorVariable) and not isinstance(v, Constant) for v in variables)
         and all(v.owner is None for v in variables)
         and 0 < len(set(variables)) == len(variables)
     )
@@ -144,8 +148,11 @@ def gradient(stock: Any) -> Any:
         joins = stock.__name__ == "gradient"
 
         def step(inputs: list[Variable], outputs: list[Variable]) -> Sequence[Variable]:
-            result = stock(outputs[0], inputs[: len(wrt)], **options)
-            return [result] if joins else result
+            if not joins:
+                return stock(outputs[0], inputs[: len(wrt)], **options)
+            # PyMC differentiates once for each variable, and leaves the copies to be merged.
+            slopes = pt.grad(outputs[0], inputs[: len(wrt)], disconnected_inputs="warn")
+            return [pt.concatenate([slope.ravel() for slope in slopes])]
 
         def remembered() -> Any:
             results = _recalled(f"{stock.__name__} {len(wrt)} {options}", cost, wrt, step)

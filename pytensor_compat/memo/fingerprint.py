@@ -16,7 +16,7 @@ from typing import Any
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import FromFunctionNodeRewriter
 
-from pytensor_compat.conversion.encoding import Encoder
+from pytensor_compat.conversion.encoding import Encoder, is_a
 from pytensor_compat.conversion.op_state import NEVER_IDENTITY
 from pytensor_compat.conversion.provenance import (
     Token,
@@ -130,7 +130,7 @@ class Fingerprint(Encoder):
     def opaque(self, thing: Any) -> bytes:
         if isinstance(thing, Token):
             inner = thing.thing
-            if not isinstance(inner, Op):
+            if not is_a(inner, Op):
                 return self.encode(inner)
             state = {k: v for k, v in vars(inner).items() if k not in NEVER_IDENTITY}
             return self._again(thing) or self.sequence(b"op", (type(inner), sorted(state.items())))

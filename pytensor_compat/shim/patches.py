@@ -43,8 +43,16 @@ def _path(cls: type) -> str:
 
 
 def _later(module: str, name: str) -> Replacement:
-    """A replacement from a module that imports Numba, which few programs need at once."""
-    return lambda stock: getattr(import_module(f"pytensor_compat.{module}"), name)(stock)
+    """A replacement from a module that imports Numba, which is loaded at the first call."""
+
+    def replacement(stock: Any) -> Any:
+        def wrapper(*arguments: Any, **keywords: Any) -> Any:
+            replaced = getattr(import_module(f"pytensor_compat.{module}"), name)(stock)
+            return replaced(*arguments, **keywords)
+
+        return wrapper
+
+    return replacement
 
 
 def _from_io(stock: Any) -> Any:
@@ -158,6 +166,15 @@ def _clients() -> Iterator[tuple[str, Patch]]:
         ("nutpie.compile_pymc", "_make_functions", building.remembering),
     ):
         yield "nutpie.compile_pymc", Patch(target, name, replacement, why)
+    why, callbacks = "these take seconds to compile", "kernels.nutpie_callbacks"
+    for name, ours in (
+        ("_make_c_logp_func", "make_logp"),
+        ("_make_c_expand_func", "make_expansion"),
+    ):
+        yield (
+            "nutpie.compile_pymc",
+            Patch("nutpie.compile_pymc", name, _later(callbacks, ours), why),
+        )
 
 
 def deferred() -> list[tuple[str, Patch]]:

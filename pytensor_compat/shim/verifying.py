@@ -6,11 +6,11 @@ import copy
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from pytensor.compile.io import In, Out
 from pytensor.graph.fg import FunctionGraph
 
 from pytensor_compat import lines
+from pytensor_compat.conversion.encoding import is_sparse
 from pytensor_compat.conversion.freezing import node_order
 from pytensor_compat.options import stock_path
 
@@ -39,9 +39,7 @@ def _agree(ours: Any, stock: Any) -> bool:
         return ours.keys() == stock.keys() and all(_agree(ours[k], stock[k]) for k in ours)
     if isinstance(ours, list):
         return len(ours) == len(stock) and all(map(_agree, ours, stock))
-    ours, stock = (
-        v.toarray() if scipy.sparse.issparse(v) else np.asarray(v) for v in (ours, stock)
-    )
+    ours, stock = (v.toarray() if is_sparse(v) else np.asarray(v) for v in (ours, stock))
     if ours.shape != stock.shape or ours.dtype.kind not in "fc":
         return np.array_equal(ours, stock)
     # Stock does not reproduce itself to the last bit, so ask for half of the digits.

@@ -1,0 +1,69 @@
+"""What the benchmarks share."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+#: CPU time counts every thread, and idle BLAS threads spin.
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def best_of(repeats: int, **contenders: Callable[[], Any]) -> dict[str, float]:
+    """The least CPU seconds of each contender. They take turns, so that noise hits all alike."""
+    best = dict.fromkeys(contenders, float("inf"))
+    for _ in range(repeats):
+        for name, run in contenders.items():
+            start = time.process_time()
+            result = run()
+            best[name] = min(best[name], time.process_time() - start)
+            del result
+    return best
+
+
+def per_call(**calls: Callable[[], Any]) -> dict[str, float]:
+    """The CPU seconds of one call of each, from batches of about 10 ms."""
+    best_of(1, **calls)
+    counts = {name: max(1, int(0.01 / max(t, 1e-6))) for name, t in best_of(3, **calls).items()}
+
+    def batch(name: str) -> Callable[[], None]:
+        def run() -> None:
+            call = calls[name]
+            for _ in range(counts[name]):
+                call()
+
+        return run
+
+    times = best_of(40, **{name: batch(name) for name in calls})
+    return {name: times[name] / counts[name] for name in calls}
+
+
+def in_new_process(module: str, *arguments: object, env: Mapping[str, str] | None = None) -> Any:
+    """Run a module, and return the JSON on the last line that it prints."""
+    result = subprocess.run(
+        [sys.executable, "-W", "ignore", "-m", module, *map(str, arguments)],
+        env={**os.environ, **ONE_THREAD, "PYTENSOR_COMPAT": "0", **(env or {})},
+        cwd=Path(__file__).parent.parent,
+        capture_output=True,
+        text=True,
+    )
+    if result.returncode:
+        raise RuntimeError(f"{module} {arguments} failed:\n{result.stderr[-3000:]}")
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def heading(title: str) -> None:
+    from importlib.metadata import version
+
+    print(f"{title}: PyTensor {version('pytensor')}, Python {platform.python_version()}\n")
+
+
+def verdict(what: str, value: float, *, at_most: float | None = None, at_least: float = 0) -> None:
+    met = value >= at_least if at_most is None else value <= at_most
+    target = f"at least {at_least}" if at_most is None else f"at most {at_most}"
+    print(f"{what:66} {value:9.2f}  ({target}{'' if met else ': MISSED'})", flush=True)
