@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, NoReturn, Self, TypeVar, dataclass_transform
+from typing import Any, NoReturn, Self, TypeVar
 
 import attrs
 
@@ -86,7 +86,6 @@ def _refuse(self: object, name: str, value: object = None) -> NoReturn:
     )
 
 
-@dataclass_transform(frozen_default=True, eq_default=False)
 def interned(cls: type[T]) -> type[T]:
     """Make a frozen attrs class whose ``__new__`` does all the work."""
     cls = attrs.frozen(cls, init=False, eq=False, repr=False, getstate_setstate=False)

@@ -6,6 +6,8 @@ Importing this package imports neither PyTensor nor NumPy, and changes nothing i
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pytensor_compat.collector import collecting_less
+
 if TYPE_CHECKING:
     from pytensor_compat.conversion.public import freeze, inner_graph, thaw
     from pytensor_compat.editing.rewriting import rewrite
@@ -53,7 +55,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
-            globals()[name] = value = getattr(import_module(f"{__name__}.{home}"), name)
+            with collecting_less():
+                globals()[name] = value = getattr(import_module(f"{__name__}.{home}"), name)
             return value
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

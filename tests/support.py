@@ -63,7 +63,7 @@ def python(*arguments, env=None, check=True, **options):
         capture_output=True,
         text=True,
         timeout=900,
-        **options,
+        **{"cwd": ROOT, **options},
     )
     assert not check or result.returncode == 0, result.stderr
     return result

@@ -120,11 +120,10 @@ def record_payload(
     for name in getattr(record.cls, "__props__", ()):
         if name in record.state and name not in identity:
             identity[name] = state[name] = record.state[name]
-    graph = record.body and record.body.graph
+    graph = record.body.graph if record.body else None
+    body = Body(graph) if graph else None
     content = encoder.sequence(b"record", (record.cls, identity, graph))
-    return intern(
-        encoder, content, lambda: OpRecord(record.cls, state, graph and Body(graph), record.built)
-    )
+    return intern(encoder, content, lambda: OpRecord(record.cls, state, body, record.built))
 
 
 def _anonymous_state(record: OpRecord) -> dict[str, Any]:

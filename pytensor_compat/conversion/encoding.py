@@ -59,7 +59,7 @@ class Encoder:
         self.graphs: list[FrozenFunctionGraph] = []
 
     def encode(self, value: Any) -> bytes:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in _SELF_DESCRIBING:
             return repr(value).encode(errors="backslashreplace")
         return _rule_for(kind)(self, value)

@@ -92,7 +92,9 @@ def _guarded(base: Any) -> type:
     def equals(self: Any, other: Any) -> bool:
         return base.equals(base(self.type, self.data), other)
 
-    namespace = {f.__name__: f for f in (__new__, __setattr__, __delattr__, __reduce_ex__)}
+    namespace: dict[str, Any] = {
+        f.__name__: f for f in (__new__, __setattr__, __delattr__, __reduce_ex__)
+    }
     if hasattr(base, "equals"):
         namespace["equals"] = equals  # The stock one asks for type(self).
     return type(base)(base.__name__, (base,), {**namespace, "_is_sealed": True, "__slots__": ()})
@@ -100,5 +102,6 @@ def _guarded(base: Any) -> type:
 
 def seal(thing: Any) -> None:
     """Make one variable or node read-only, in place."""
-    if not hasattr(type(thing), "_is_sealed"):
-        thing.__class__ = _guarded(type(thing))
+    cls: Any = type(thing)
+    if not hasattr(cls, "_is_sealed"):
+        thing.__class__ = _guarded(cls)

@@ -48,7 +48,7 @@ class InnerGraphView(_Base):
     profile = update_mapping = None
 
     def __init__(self, body: Body) -> None:
-        vars(self)["_body"] = body
+        self.__dict__["_body"] = body
 
     @cached_property
     def _parts(self) -> _Parts:
@@ -64,7 +64,7 @@ class InnerGraphView(_Base):
             ):
                 seal(thing)
         parts = _Parts(_Sequence(inputs), _Sequence(outputs), tuple(nodes), tuple(output_nodes))
-        return vars(self).setdefault("_parts", parts)
+        return self.__dict__.setdefault("_parts", parts)
 
     inputs = property(lambda self: self._parts.inputs)
     outputs = property(lambda self: self._parts.outputs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import Any, TypeAlias, overload
 
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
@@ -18,7 +18,7 @@ from pytensor_compat.conversion.thawing import mutable_graph
 from pytensor_compat.editing.bodies import map_bodies
 from pytensor_compat.editing.substitution import check_replacement
 
-Rewriter = NodeRewriter | GraphRewriter
+Rewriter: TypeAlias = NodeRewriter | GraphRewriter
 
 
 def _check(old: Variable, new: Any, rewriter: object) -> None:

@@ -11,10 +11,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.scalar.basic import Composite, Pow, ScalarType
+from pytensor.scan.op import Scan
+from pytensor.tensor.basic import AllocDiag
+from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.pad import Pad
 from pytensor.tensor.signal.conv import Convolve1d
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 from pytensor.tensor.type import TensorType
@@ -34,10 +39,18 @@ from pytensor_compat.conversion.payloads import (
     type_payload,
 )
 from pytensor_compat.memo.data import SHORT, is_plain
-from pytensor_compat.memo.lifting import as_inputs, lift_data
+from pytensor_compat.memo.lifting import Policy, as_inputs, lift_data
 
 #: Numba unrolls a convolution whose filter has a short, known length.
 _SHORT_FILTER = 64
+
+
+def _is_array_or_length(array: np.ndarray) -> bool:
+    return array.size > SHORT or (array.dtype.kind in "iu" and bool((array > SHORT).any()))
+
+
+# Numba compiles each of these classes from its body alone.
+_OUT_OF_BODIES = Policy((OpFromGraph, Scan, AllocDiag, Einsum, Pad), _is_array_or_length, False)
 
 
 class General(NamedTuple):
@@ -111,8 +124,8 @@ def _lift_elemwise(node: FrozenApply) -> _Lifted | None:
 @_remembered
 def _lifted_holder(record: OpRecord) -> _Lifted | None:
     if record.cls not in lines.FUSED_ELEMWISE_OPS:
-        lifted = lift_data(record, with_work=False)
-        return lifted and _Lifted(record_payload(lifted[0]), lifted[1])
+        data = lift_data(record, _OUT_OF_BODIES)
+        return _Lifted(record_payload(data[0]), data[1]) if data else None
     assert record.body is not None
     graph = record.body.graph
     found = [(node, lifted) for node in graph.nodes if (lifted := _lift_elemwise(node))]

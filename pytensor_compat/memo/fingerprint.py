@@ -105,7 +105,11 @@ class Fingerprint(Encoder):
         names = sorted(_names_read(function.__code__))
         scope = function.__globals__
         read = [(n, scope[n] if n in scope else sys.modules.get(n)) for n in names]
-        parts = [code_digest(function.__code__), function.__defaults__, function.__kwdefaults__]
+        parts: list[Any] = [
+            code_digest(function.__code__),
+            function.__defaults__,
+            function.__kwdefaults__,
+        ]
         for name, value in [*read, *enumerate(_cells(function))]:
             parts += (name, self._members(value, names, set()))
         return self.sequence(b"function", [*parts, vars(function)])

@@ -48,7 +48,8 @@ def _data_only(
     Returns the values at that border, and the shapes that are taken of the data.
     """
     closed = closed_variables(order, data, allowed)
-    derived, shapes = set(data), set()
+    derived = set(data)
+    shapes: set[Variable] = set()
     for node in order:
         if node.outputs[0] in closed and not derived.isdisjoint(node.inputs):
             (shapes if isinstance(node.op, Shape | Shape_i) else derived).update(node.outputs)

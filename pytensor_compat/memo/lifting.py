@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply
 from pytensor.graph.fg import FunctionGraph
@@ -14,7 +15,7 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.type import TensorType
 
 from frozen_graph.graph import FrozenFunctionGraph
-from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node, type_of
+from frozen_graph.nodes import FrozenApply, FrozenInput, Node, type_of
 from frozen_graph.traversal import Rebuild, postorder, same_op
 from pytensor_compat.conversion.describing import describe, record_payload, stock_class
 from pytensor_compat.conversion.model import Body, Mark, NodeLabel, OpRecord
@@ -39,26 +40,41 @@ def as_inputs(
     return graph.replace(dict(zip(sources, inputs, strict=True)), inputs=inputs, rebuild=rebuild)
 
 
-def _is_data(constant: FrozenConstant) -> bool:
-    data = constant.data.value.thing
-    return isinstance(data, ArrayData) and holds_data(data.array(), computed=False)
+class Policy(NamedTuple):
+    """Which ops give up which constants, and whether the work on those goes with them.
+
+    Stock folds the work on data alone inside a body. Once the data are inputs it cannot, so
+    before rewriting, that work has to move out too.
+    """
+
+    classes: tuple[type, ...]
+    wants: Callable[[np.ndarray], bool]
+    with_work: bool
 
 
-def _takes_more_inputs(record: Any) -> bool:
-    # Subclasses, overrides and patterns all count on the inputs that there are.
-    if not isinstance(record, OpRecord) or record.cls not in (OpFromGraph, Scan):
+DATA = Policy((OpFromGraph, Scan), lambda array: holds_data(array, computed=False), with_work=True)
+
+
+def _takes_more_inputs(record: Any, policy: Policy) -> bool:
+    # Other subclasses, overrides and patterns all count on the inputs that there are.
+    if not isinstance(record, OpRecord) or record.cls not in policy.classes:
         return False
     fixed = (*OVERRIDES, "_connection_pattern", "shared_inputs")
     return not any(record.state.get(name) for name in fixed)
 
 
-def _data_in(graph: FrozenFunctionGraph, with_work: bool) -> list[Node]:
-    """The data that a graph uses; ``with_work``, the results of what it does to them alone."""
-    data: set[Node] = {constant for constant in graph.constants if _is_data(constant)}
+def _data_in(graph: FrozenFunctionGraph, policy: Policy) -> list[Node]:
+    """The data that a graph uses, or the results of what it does to them alone."""
+    arrays = {c: c.data.value.thing for c in graph.constants}
+    data: set[Node] = {
+        c
+        for c, held in arrays.items()
+        if isinstance(held, ArrayData) and policy.wants(held.array())
+    }
     if not data:
         return []
     closed: set[Node] = set(graph.constants)
-    for node in graph.nodes if with_work and not graph.scheduled else ():
+    for node in graph.nodes if policy.with_work and not graph.scheduled else ():
         types = [type_in(type_) for type_ in node.types]
         if closed.issuperset(node.inputs) and all(
             isinstance(t, TensorType | ScalarType) for t in types
@@ -73,19 +89,15 @@ def _data_in(graph: FrozenFunctionGraph, with_work: bool) -> list[Node]:
     return [node for node in reached if node in movable]
 
 
-def lift_data(record: Any, with_work: bool) -> Lifted | None:
-    """A record that takes its data as last inputs, and those data; None if it has none.
-
-    Stock folds the work on data alone inside a body. Once the data are inputs it cannot, so
-    before rewriting, that work has to move out ``with_work``.
-    """
-    if not _takes_more_inputs(record):
+def lift_data(record: Any, policy: Policy) -> Lifted | None:
+    """A record that takes its data as last inputs, and those data; None if it has none."""
+    if not _takes_more_inputs(record, policy):
         return None
     graph, labels = record.body.graph, record.body.labels
     label_of = dict(zip(graph.nodes, labels.nodes, strict=True)) if labels else {}
     inner: dict[FrozenApply, tuple[Any, list[Node]]] = {}
     for node in graph.nodes:
-        if lifted := lift_data(label_of[node].op if labels else node.op.value.thing, with_work):
+        if lifted := lift_data(label_of[node].op if labels else node.op.value.thing, policy):
             inner[node] = record_payload(lifted[0]), lifted[1]
             if labels:
                 label_of[node] = label_of[node]._replace(op=lifted[0])
@@ -99,7 +111,7 @@ def lift_data(record: Any, with_work: bool) -> Lifted | None:
 
     if inner:
         graph = graph.replace({}, rebuild=rebuild)
-    if not (values := _data_in(graph, with_work)):
+    if not (values := _data_in(graph, policy)):
         return None
     graph, state = as_inputs(graph, values, rebuild=rebuild), dict(record.state)
     if record.cls is Scan:
@@ -116,8 +128,8 @@ def lift_data(record: Any, with_work: bool) -> Lifted | None:
 
 def lift_all(fgraph: FunctionGraph) -> None:
     """Lift the data out of each op of a graph, in place."""
-    for node in [n for n in fgraph.apply_nodes if stock_class(type(n.op)) in (OpFromGraph, Scan)]:
-        if lifted := lift_data(describe(node.op).recipe, with_work=True):
+    for node in [n for n in fgraph.apply_nodes if stock_class(type(n.op)) in DATA.classes]:
+        if lifted := lift_data(describe(node.op).recipe, DATA):
             inputs = [*node.inputs, *instantiate(FrozenFunctionGraph([], lifted[1]), []).outputs]
             new = Apply(revive(lifted[0]), inputs, [output.clone() for output in node.outputs])
             fgraph.replace_all(zip(node.outputs, new.outputs, strict=True), reason="lift_data")

@@ -50,14 +50,14 @@ class Bypass(Exception):
 _failures = contextvars.ContextVar[list[str] | None]("failures", default=None)
 
 
-class FailureLog(logging.LoggerAdapter):  # type: ignore[type-arg]
+class FailureLog(logging.LoggerAdapter):
     """The rewriters' logger. PyTensor swallows a rewrite's error, and only this sees it."""
 
-    def error(self, message: object, *arguments: Any, **keywords: Any) -> None:
+    def error(self, msg: object, *args: Any, **kwargs: Any) -> None:
         if (failures := _failures.get()) is None:
-            self.logger.error(message, *arguments, **keywords)
+            self.logger.error(msg, *args, **kwargs)
         else:
-            failures.append(str(message))  # The stock path will fail again, and say so.
+            failures.append(str(msg))  # The stock path will fail again, and say so.
 
 
 @contextlib.contextmanager

@@ -170,7 +170,7 @@ class RememberingRewriter(GraphRewriter):
     def print_summary(self, *arguments: Any, **keywords: Any) -> None:
         self._stock.print_summary(*arguments, **keywords)
 
-    def print_profile(self, *arguments: Any, **keywords: Any) -> None:  # type: ignore[override]
+    def print_profile(self, *arguments: Any, **keywords: Any) -> None:
         self._stock.print_profile(*arguments, **keywords)
 
     def rewrite(self, fgraph: FunctionGraph, *arguments: Any, **keywords: Any) -> Any:

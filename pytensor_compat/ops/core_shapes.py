@@ -40,7 +40,7 @@ class CoreLength(NamedTuple):
 
     def bind(self, inputs: Sequence[Variable | None], lengths: Sequence[Variable]) -> Variable:
         given = [*inputs, *(pt.as_tensor(length).astype("int64") for length in lengths)]
-        return instantiate(self.graph, given).outputs[0]  # type: ignore[arg-type]
+        return instantiate(self.graph, given).outputs[0]
 
 
 def core_lengths(core_op: Op, types: Sequence[pt.TensorType]) -> list[list[CoreLength]]:

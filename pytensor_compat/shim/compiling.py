@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import builtins
+import sys
 import weakref
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from pytensor.compile.mode import get_mode
@@ -78,3 +81,30 @@ def fgraph_convert(stock: Any) -> Any:
 
 def jit_compile(stock: Any) -> Any:
     return lambda linker, converted: converted if callable(converted) else stock(linker, converted)
+
+
+def make_vm(stock: Any) -> Any:
+    """Stock imports its C loop, and with it setuptools, even for a linker that will not use it.
+
+    That is a sixth of a refit, so such a linker runs the same code with those imports refused.
+    """
+
+    def refusing_import(name: str, *arguments: Any) -> Any:
+        if name == "pytensor.link.c.exceptions":
+            return SimpleNamespace(MissingGXX=ImportError)
+        if name == "pytensor.link.c.cvm":
+            raise ImportError(name)
+        return __import__(name, *arguments)
+
+    def wrapper(linker: Any, *arguments: Any, **keywords: Any) -> Any:
+        if linker.use_cloop or "pytensor.link.c.cvm" in sys.modules:
+            return stock(linker, *arguments, **keywords)
+        scope = {
+            **stock.__globals__,
+            "__builtins__": {**vars(builtins), "__import__": refusing_import},
+        }
+        return FunctionType(stock.__code__, scope, closure=stock.__closure__)(
+            linker, *arguments, **keywords
+        )
+
+    return wrapper

@@ -12,6 +12,7 @@ from pytensor.scalar.basic import ScalarOp
 from pytensor.scan.op import Scan
 
 from pytensor_compat import lines
+from pytensor_compat.collector import collecting_less
 from pytensor_compat.conversion.freezing import body_between, body_from
 from pytensor_compat.memo import building, recall, rewriting
 from pytensor_compat.ops import (
@@ -113,6 +114,7 @@ def _compiles() -> Iterator[Patch]:
     yield Patch(maker, "create", compiling.create, "carry the mode inward, and verify")
     yield Patch(linker, "fgraph_convert", compiling.fgraph_convert, "reuse a kernel")
     yield Patch(linker, "jit_compile", compiling.jit_compile, "a kernel is compiled already")
+    yield Patch("pytensor.link.vm:VMLinker", "make_vm", compiling.make_vm, "skip a slow import")
     for cls in late_folding.GENERATORS:
         yield Patch(_path(cls), "do_constant_folding", late_folding.unless_held, "late folding")
     why = "a deep graph overflows the pickler's stack"
@@ -156,6 +158,7 @@ def _clients() -> Iterator[tuple[str, Patch]]:
         (core, "gradient", building.gradient),
         ("pytensor", "grad", building.gradient),
         (f"{core}:Model", "dlogp", building.remembering),
+        (f"{core}:Model", "logp", lambda stock: collecting_less()(stock)),
         (f"{core}:ValueGradFunction", "__init__", building.remembering),
     ):
         yield "pymc", Patch(target, name, replacement, why)

@@ -1,0 +1,32 @@
+import numpy as np
+import pytensor
+from numpy.testing import assert_allclose
+
+import pytensor_compat as pc
+from pytensor_compat.memo import shelves
+from tests.support import PY
+
+
+def logp_and_gradient(model, mode):
+    with pytensor.config.change_flags(mode=PY if mode is PY else pytensor.config.mode):
+        point = {name: value + 0.01 for name, value in model.initial_point(0).items()}
+        compiled = model.compile_fn(
+            [model.logp(), model.dlogp()], inputs=model.value_vars, mode=mode
+        )
+        return np.hstack(compiled(point))
+
+
+def draws(group):
+    return np.hstack([group[name].values.ravel() for name in sorted(group.data_vars)])
+
+
+def assert_same_under_shim(results, folder=False, rtol=1e-7):
+    """Compare stock with a miss, a hit, and a hit that is verified."""
+    expected = results()
+    assert np.isfinite(expected).all()
+    for verify in (False, False, True):
+        pc.install(cache=folder, late_folding=True, verify=verify)
+        if folder:
+            shelves.clear_memory()
+        assert_allclose(results(), expected, rtol=rtol, atol=1e-8)
+    assert pc.cache_info().hits

@@ -1,0 +1,48 @@
+"""Every example in the README, the manual and the design document runs."""
+
+import contextlib
+import json
+import re
+
+import pytest
+
+from frozen_graph import FrozenGraphError
+from pytensor_compat import lines
+from tests.support import ROOT, python
+
+PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("design/*.md")])
+BLOCK = re.compile(r"^```python( raises)?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
+)
+def test_the_code_on_a_page_runs_in_order(page):
+    scope = {}
+    for raises, code in BLOCK.findall(page.read_text()):
+        with pytest.raises(FrozenGraphError) if raises else contextlib.nullcontext():
+            exec(compile(code, str(page), "exec"), scope)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_and_named_tests_exist(page):
+    text = page.read_text()
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists()
+    tests = "".join(file.read_text() for file in ROOT.glob("tests/**/test_*.py"))
+    for name in re.findall(r"`(test_\w+)`", text):
+        assert f"def {name}(" in tests
+
+
+def test_the_fault_shows_on_stock_and_not_under_the_shim():
+    rows = [line.split()[:2] for line in python(ROOT / "examples/fault.py").stdout.splitlines()]
+    assert rows.count(["stock", "FAULT"]) == 1 + lines.LEGACY
+    assert rows.count(["shim", "right"]) == 2
+
+
+@pytest.mark.client
+def test_the_cluster_example():
+    for package in ("distributed", "nutpie"):
+        pytest.importorskip(package)
+    output = python(ROOT / "examples/many_data_sets.py", "--data-sets", 3).stdout
+    assert json.loads(output.splitlines()[-1])["slopes"] == pytest.approx([0, 0.1, 0.2], abs=0.1)
