@@ -54,10 +54,9 @@ def _frozen_container(base: Any, mutators: str) -> Any:
     return type(f"ReadOnly{base.__name__.title()}", (base,), namespace)
 
 
-ReadOnlyList = _frozen_container(
-    list, "__delitem__ __iadd__ __imul__ __setitem__ append clear extend insert pop remove "
-    "reverse sort",
-)  # fmt: skip
+_EDITS_OF_A_LIST = "__delitem__ __setitem__ append clear extend insert pop remove reverse sort"
+ReadOnlyList = _frozen_container(list, f"{_EDITS_OF_A_LIST} __iadd__ __imul__")
+ReadOnlyTuple = _frozen_container(tuple, _EDITS_OF_A_LIST)  # For an error that says what to do.
 ReadOnlyDict = _frozen_container(
     dict, "__delitem__ __ior__ __setitem__ clear pop popitem setdefault update"
 )

@@ -16,6 +16,7 @@ from pytensor_compat.conversion.readonly import (
     ReadOnlyDict,
     ReadOnlyList,
     ReadOnlySet,
+    ReadOnlyTuple,
     refusal,
     refuse,
     seal,
@@ -27,7 +28,7 @@ import_node import_var remove_client remove_feature remove_input remove_node rem
 replace_all replace_all_validate replace_all_validate_remove replace_validate revert setup_var"""
 
 _Base: Any = FunctionGraph if lines.LEGACY else lines.UpstreamFrozenGraph
-_Sequence: Any = ReadOnlyList if lines.LEGACY else tuple
+_Sequence: Any = ReadOnlyList if lines.LEGACY else ReadOnlyTuple
 
 
 class _Parts(NamedTuple):

@@ -103,6 +103,14 @@ def _facts(constant: Constant) -> frozenset[str]:
     }
 
 
+def protect(fgraph: FunctionGraph, given: Variable) -> None:
+    """Keep in-place ops off an input that will be bound to a constant."""
+    if hasattr(fgraph, "_supervisor"):
+        fgraph._supervisor.protected.append(given)
+    else:
+        given.tag.indestructible = True
+
+
 class Prologue(GraphRewriter):
     """Before fusion, cut off the work on hidden data alone that rewriting has brought to light.
 
@@ -141,6 +149,5 @@ class Prologue(GraphRewriter):
         for result in results:
             given = result.type()
             fgraph.add_input(given)
-            if hasattr(fgraph, "_supervisor"):
-                fgraph._supervisor.protected.append(given)
+            protect(fgraph, given)
             fgraph.replace(result, given, reason="prologue")

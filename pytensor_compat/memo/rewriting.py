@@ -18,7 +18,7 @@ from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor_compat import lines
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.memo import journal
-from pytensor_compat.memo.hiding import Hidden, Prologue, hide
+from pytensor_compat.memo.hiding import Hidden, Prologue, hide, protect
 from pytensor_compat.memo.lifting import lift_all
 from pytensor_compat.memo.recall import Bypass, Result, recall
 from pytensor_compat.ops import outer_mode
@@ -113,11 +113,9 @@ def _remembered(fgraph: FunctionGraph, mode: Any, query: Any, late: bool) -> tup
         private = FunctionGraph(inputs, outputs, clone=False, update_mapping=fgraph.update_mapping)
         private._compile_mode = active_mode
         if protected is not None:
-            kept = [inputs[position] for position in protected] + inputs[n_inputs:]
-            private.attach_feature(lines.Supervisor(kept))
-        else:
-            for given in inputs[n_inputs:]:
-                given.tag.indestructible = True
+            private.attach_feature(lines.Supervisor([inputs[position] for position in protected]))
+        for given in inputs[n_inputs:]:
+            protect(private, given)
         for feature in features:
             private.attach_feature(feature.clone())
         prologue = Prologue(inputs[n_inputs:], hidden.unsigned)

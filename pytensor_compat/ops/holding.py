@@ -85,9 +85,10 @@ def equal(self: Any, other: Any) -> bool:
 
 
 def hash_of(self: Any) -> int:
-    # Of the graph alone: rewrites assign destroy_map and the like after they copy an op.
+    # Of little more than the graph: rewrites assign destroy_map and the like to a copy later.
     held = held_by(self)
-    return hash(held.graph.digest if isinstance(held, Body) else stock_class(type(self)))
+    digest = held.graph.digest if isinstance(held, Body) else None
+    return hash((stock_class(type(self)), digest, vars(self).get("is_inline")))
 
 
 def _copy(self: Any) -> Any:

@@ -28,6 +28,8 @@ graph.remove_node(node)
 graph.attach_feature(Feature())
 MergeOptimizer().rewrite(graph)
 graph.outputs = []
+graph.outputs[0] = given
+graph.inputs.append(given)
 del graph.inputs
 graph.apply_nodes.clear()
 graph.variables.add(given)
@@ -59,13 +61,6 @@ def test_every_edit_is_refused_with_the_way_out(edit):
         exec(edit, {**globals(), **scope, "constant": out.owner.inputs[1]})
     assert op.fgraph is graph and printed(op.inner_outputs) == before
     assert Feature and MergeOptimizer  # The edits use them.
-
-
-def test_the_lists_of_inputs_and_outputs_cannot_be_edited():
-    graph = example().fgraph
-    for items in (graph.inputs, graph.outputs):
-        with pytest.raises(TypeError):
-            items[0] = None
 
 
 def test_the_error_points_at_the_callers_line():

@@ -10,6 +10,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
 from pytensor.graph.traversal import applys_between
 from pytensor.scalar.loop import ScalarLoop
+from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.optimize import minimize, root
@@ -115,7 +116,7 @@ NO_GRADIENT = ("composite", "scalar loop")
 def read_fn(x, outputs):
     for node in applys_between([x], outputs):
         op = getattr(node.op, "core_op", node.op)
-        if isinstance(op, OpFromGraph | pytensor.scan.op.Scan):
+        if isinstance(op, OpFromGraph | Scan):
             assert op.fn is not None
 
 
