@@ -19,6 +19,7 @@ import pytensor_compat as pc
 from benchmarks.measuring import best_of, heading, per_call, verdict
 from frozen_graph.interning import live_count
 from frozen_graph.nodes import FrozenApply
+from pytensor_compat import lines
 
 
 def graph(size: int) -> tuple[list[Any], Any]:
@@ -102,6 +103,33 @@ def rewriting() -> None:
     )
 
 
+def beside_upstream() -> None:
+    """From 3.1 on, PyTensor has frozen graphs of its own."""
+    if lines.LEGACY:
+        return
+    inputs, out = graph(10_000)
+    freezers = {
+        "upstream": lambda last: lines.UpstreamFrozenGraph.from_io(inputs, [last]).toposort(),
+        "ours": lambda last: pc.freeze(inputs, [last]).nodes,
+    }
+    for name, freeze in freezers.items():
+        times = []
+        for _ in range(5):
+            gc.collect()  # Upstream's nodes are in cycles, and would be found again.
+            times.append(best_of(1, run=lambda freeze=freeze: freeze(out))["run"])
+        gc.collect()
+        tracemalloc.start()
+        nodes = freeze(out)
+        size = tracemalloc.get_traced_memory()[0] / len(nodes)
+        tracemalloc.stop()
+        shared = len(set(nodes) & set(freeze(pt.cos(inputs[1]) + out)))
+        print(
+            f"{name}: {min(times) * 1e3:.0f} ms to freeze 10,000 nodes, {size:.0f} bytes a node, "
+            f"{shared:,} shared with cos(y) + graph"
+        )
+        del nodes
+
+
 def first_compile() -> None:
     mode = Mode(VMLinker(use_cloop=False, c_thunks=False), "fast_run")
 
@@ -133,5 +161,5 @@ def first_compile() -> None:
 
 if __name__ == "__main__":
     heading("Frozen graphs")
-    for benchmark in (memory, freezing, rewriting, first_compile):
+    for benchmark in (memory, freezing, rewriting, first_compile, beside_upstream):
         benchmark()

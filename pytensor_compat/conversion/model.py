@@ -54,29 +54,29 @@ class Labels(NamedTuple):
 class Body:
     """A frozen graph with one user's labels: what an op holds."""
 
-    __slots__ = ("__weakref__", "_view", "graph", "labels")
+    __slots__ = ("__weakref__", "_views", "graph", "labels")
     viewed: ClassVar[weakref.WeakSet[Body]] = weakref.WeakSet()
 
     def __init__(self, graph: FrozenFunctionGraph, labels: Labels | None = None) -> None:
         self.graph = graph
         self.labels = labels
-        self._view: Any = None
+        self._views: dict[bool, Any] = {}
 
     @property
     def view(self) -> Any:
         """The one read-only PyTensor graph that ``op.fgraph`` gives."""
-        if self._view is None:
+        return self.view_with(nominal=True)
+
+    def view_with(self, nominal: bool) -> Any:
+        if nominal not in self._views:
             from pytensor_compat.conversion.view import view_of
 
-            view = view_of(self)
-            # Building takes time, and another thread may have finished first.
-            if self._view is None:
-                self._view = view
-                Body.viewed.add(self)
-        return self._view
+            self._views.setdefault(nominal, view_of(self, nominal))
+            Body.viewed.add(self)
+        return self._views[nominal]
 
-    def drop_view(self) -> None:
-        self._view = None
+    def drop_views(self) -> None:
+        self._views.clear()
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

@@ -74,14 +74,16 @@ def instantiate(
     return Instance([variables[o] if o in variables else constant(o) for o in graph.outputs], nodes)
 
 
-def nominal_inputs(graph: FrozenFunctionGraph) -> list[Variable]:
-    return [NominalVariable(given.index, type_in(given.type)) for given in graph.inputs]
+def new_inputs(graph: FrozenFunctionGraph, nominal: bool) -> list[Variable]:
+    if nominal:
+        return [NominalVariable(given.index, type_in(given.type)) for given in graph.inputs]
+    return [new_variable(given.type) for given in graph.inputs]
 
 
 def mutable_graph(body: Body, *, nominal: bool = False) -> FunctionGraph:
     """A private FunctionGraph. A stock op expects its inputs to be ``nominal``."""
     graph = body.graph
-    inputs = nominal_inputs(graph) if nominal else [new_variable(i.type) for i in graph.inputs]
+    inputs = new_inputs(graph, nominal)
     fgraph = FunctionGraph(inputs, instantiate(graph, inputs, body.labels).outputs, clone=False)
     if graph.scheduled:
         # Without it, toposort() would run an in-place op before other readers of its input.
@@ -110,7 +112,7 @@ def revive(recipe: Any) -> Any:
 def _scalar_op(record: OpRecord) -> Any:
     assert record.body is not None
     graph = record.body.graph
-    inputs = [new_variable(given.type) for given in graph.inputs]
+    inputs = new_inputs(graph, nominal=False)
     outputs = instantiate(graph, inputs).outputs
     op: Any = object.__new__(record.cls)
     if isinstance(op, ScalarLoop):

@@ -21,7 +21,7 @@ from pytensor_compat.conversion.readonly import (
     refuse,
     seal,
 )
-from pytensor_compat.conversion.thawing import instantiate, mutable_graph, nominal_inputs
+from pytensor_compat.conversion.thawing import instantiate, mutable_graph, new_inputs
 
 _MUTATORS = """add_client add_input add_output attach_feature change_node_input checkpoint
 import_node import_var remove_client remove_feature remove_input remove_node remove_output replace
@@ -48,14 +48,16 @@ class InnerGraphView(_Base):
     _feature_methods = ReadOnlyDict()
     profile = update_mapping = None
 
-    def __init__(self, body: Body) -> None:
-        self.__dict__["_body"] = body
+    def __init__(self, body: Body, nominal: bool) -> None:
+        self.__dict__.update(_body=body, _nominal=nominal)
 
     @cached_property
     def _parts(self) -> _Parts:
-        inputs = nominal_inputs(self._body.graph)
+        inputs = new_inputs(self._body.graph, self._nominal)
         outputs, nodes = instantiate(self._body.graph, inputs, self._body.labels)
         output_nodes = [Output(i).make_node(output) for i, output in enumerate(outputs)]
+        for given in () if self._nominal else inputs:
+            seal(given)
         for node in (*nodes, *output_nodes):
             node.inputs, node.outputs = ReadOnlyList(node.inputs), ReadOnlyList(node.outputs)
             for thing in (
@@ -122,12 +124,13 @@ class InnerGraphView(_Base):
     __delattr__ = __setattr__
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return view_of, (self._body,)
+        return view_of, (self._body, self._nominal)
 
 
 for _method in _MUTATORS.split():
     setattr(InnerGraphView, _method, refusal(_method, "an inner graph"))
 
 
-def view_of(body: Body) -> InnerGraphView:
-    return InnerGraphView(body)
+def view_of(body: Body, nominal: bool = True) -> InnerGraphView:
+    """Named in pickles."""
+    return InnerGraphView(body, nominal)

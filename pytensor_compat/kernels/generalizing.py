@@ -16,10 +16,11 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.scalar.basic import Composite, Pow, ScalarType
 from pytensor.scan.op import Scan
-from pytensor.tensor.basic import AllocDiag
+from pytensor.tensor.basic import Alloc, AllocDiag, AllocEmpty
 from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.pad import Pad
+from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.signal.conv import Convolve1d
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 from pytensor.tensor.type import TensorType
@@ -43,6 +44,14 @@ from pytensor_compat.memo.lifting import Policy, as_inputs, lift_data
 
 #: Numba unrolls a convolution whose filter has a short, known length.
 _SHORT_FILTER = 64
+_FIRST_LENGTH = {AllocEmpty: 0, Alloc: 1, SpecifyShape: 1, Subtensor: 1, IncSubtensor: 2}
+_WIDER = {
+    "uint8": "uint32",
+    "uint16": "uint32",
+    "int8": "int64",
+    "int16": "int64",
+    "int32": "int64",
+}
 
 
 def _is_array_or_length(array: np.ndarray) -> bool:
@@ -237,12 +246,19 @@ def _returned_views(fgraph: FunctionGraph) -> set[Variable]:
     return roots
 
 
+def _is_length(op: Any, position: int) -> bool:
+    """Whether an op's input is a length or a scalar index, for which any width will do."""
+    first = next((at for cls, at in _FIRST_LENGTH.items() if isinstance(op, cls)), None)
+    return position == 0 if isinstance(op, Scan) else first is not None and position >= first
+
+
 def _widened(fgraph: FunctionGraph, constant: Any) -> Any:
-    """A bound of a slice, which PyTensor narrows to fit its value, in one width for all."""
-    uses = [(client.op, position) for client, position in fgraph.clients[constant]]
-    if isinstance(constant.type, ScalarType) and constant.type.dtype in ("uint8", "uint16"):
-        if all(isinstance(op, Subtensor | IncSubtensor) for op, _ in uses):
-            return ScalarType("uint32").make_constant(np.uint32(constant.data))
+    """A length, which PyTensor narrows to fit its value, in one width for all."""
+    type_ = constant.type
+    if type_.dtype in _WIDER and np.ndim(constant.data) == 0:
+        if all(_is_length(client.op, position) for client, position in fgraph.clients[constant]):
+            wider = _WIDER[type_.dtype]
+            return type_.clone(dtype=wider).make_constant(np.dtype(wider).type(constant.data))
     return constant
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -22,6 +22,9 @@ _IRRELEVANT_FLAGS = (
     "compiledir", "exception_verbosity", "gcc_", "generated_src_dir", "mode", "nocleanup",
     "on_unused_input", "profiling__", "traceback__", "unittests__", "unpickle_function",
 )  # fmt: skip
+# Numba's backend imports these, which a hit never does. Their rewrites match only their own
+# ops, and a graph can hold those only once they are imported.
+_OPTIONAL = ("pytensor.sparse.rewriting", "pytensor.typed_list.rewriting")
 _ALWAYS = ("pytensor", "numpy", "scipy", "frozen_graph", "pytensor_compat")
 
 
@@ -75,6 +78,23 @@ def _members(database: Any) -> list[Any]:
     return [member for name in database._names for member in database.__db__[name]]
 
 
+def _registrations(db: Any) -> Iterator[tuple[str, Any, Any]]:
+    """Each member's name, the member, and its tags and place."""
+    tags = defaultdict(list)
+    for tag, members in db.__db__.items():
+        for member in members:
+            tags[id(member)].append(tag)
+    for name in db._names:
+        place = [getattr(db, t, {}).get(name) for t in ("__position__", "__final__", "__cleanup__")]
+        for member in db.__db__[name]:
+            yield name, member, (sorted(tags[id(member)]), place)
+
+
+def _defined_in(module: str) -> list[Any]:
+    found = vars(sys.modules[module]).values() if module in sys.modules else ()
+    return [v for v in found if getattr(getattr(v, "fn", None), "__module__", module) == module]
+
+
 def rewrites() -> Rewrites:
     """Read the whole database, since inner graphs query it again with tags of their own."""
     global _last
@@ -91,23 +111,17 @@ def rewrites() -> Rewrites:
     ]
     if _last is not None and _last[0] == layout:
         return _last[1]
+    optional = {id(v) for name in _OPTIONAL for v in _defined_in(name)}
     digests: dict[str, list[str]] = defaultdict(list)
     leaves = []
     for db in tables:
-        name_of = {id(m): name for name in db._names for m in db.__db__[name]}
-        tags: dict[str, list[str]] = {name: [] for name in sorted(db._names)}
-        for tag, members in db.__db__.items():
-            for member in members:
-                tags.get(name_of.get(id(member), ""), []).append(tag)
-        for name, own in tags.items():
-            settings = [
-                getattr(db, t, {}).get(name) for t in ("__position__", "__final__", "__cleanup__")
-            ]
-            digest = sha256(repr((sorted(own), settings)).encode())
-            for member in db.__db__[name]:
-                if not isinstance(member, RewriteDatabase):
-                    leaves.append(_leaf(member))
-                    digest.update(leaves[-1].digest)
+        for name, member, settings in _registrations(db):
+            digest = sha256(repr(settings).encode())
+            if id(getattr(member, "node_rewriter", member)) in optional:
+                continue
+            if not isinstance(member, RewriteDatabase):
+                leaves.append(_leaf(member))
+                digest.update(leaves[-1].digest)
             digests[name].append(f"{db.name}:{digest.hexdigest()}")
     by_name = {name: " ".join(sorted(digests[name])) for name in sorted(digests)}
     libraries = frozenset().union(*(leaf.libraries for leaf in leaves))

@@ -41,6 +41,12 @@ def held_by(op: Any) -> Body | Draft | None:
     return held
 
 
+def _is_nominal(cls: type) -> bool:
+    # The legacy SciPy ops build Scans over their inner inputs. A Scan would take nominal
+    # ones for its own.
+    return not (lines.LEGACY and issubclass(cls, ScipyWrapperOp))
+
+
 class InnerGraph:
     """``op.fgraph``: assigning freezes, and reading gives one read-only view."""
 
@@ -49,7 +55,7 @@ class InnerGraph:
             return self
         if (held := held_by(op)) is None:
             raise AttributeError(f"{type(op).__name__!r} object has no attribute 'fgraph'")
-        return held.view
+        return held.view if isinstance(held, Draft) else held.view_with(_is_nominal(type(op)))
 
     def __set__(self, op: Any, graph: Any) -> None:
         is_first = "fgraph" not in vars(op)
@@ -118,7 +124,7 @@ def graph_for(cls: type, body: Body) -> Any:
     """What belongs in the ``fgraph`` attribute of an instance of ``cls``. Named in pickles."""
     if holds_frozen(cls):
         return body
-    return mutable_graph(body, nominal=True) if lines.LEGACY else body.view
+    return mutable_graph(body, nominal=_is_nominal(cls)) if lines.LEGACY else body.view
 
 
 def _stock_extras(op: Any, body: Body) -> dict[str, Any]:
@@ -174,7 +180,7 @@ def release_stock_ops() -> None:
     if lines.LEGACY:
         # These views may show ops that have just become mutable.
         for body in list(Body.viewed):
-            body.drop_view()
+            body.drop_views()
 
 
 def _with_inner_graph(stock: Any) -> Any:

@@ -65,6 +65,9 @@ def run(
     extra: Sequence[Pass] = (),
 ) -> Any:
     """Rewrite ``fgraph`` in place, and return the rewriter's profile."""
+    if late and "py_only" in mode.linker.required_rewrites:
+        # On 2.38, a fused reduction is wrong in Python, and late folding makes new reductions.
+        query = query.excluding("local_careduce_fusion")
     rewriter = mode.optdb.query(query.register(*_own_passes(query, mode.linker, late), *extra))
     state = vars(fgraph)
     # From 3.1 on, the passes that rewrite inner graphs read the mode from here.

@@ -16,6 +16,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.subtensor import indices_from_subtensor
+from pytensor.tensor.type_other import NoneConst, SliceType
 from pytensor.tensor.variable import TensorVariable
 
 from pytensor_compat import lines
@@ -70,7 +71,7 @@ def uniform_product(fgraph: Any, node: Apply) -> Any:
     (left, right), (out,) = node.inputs, node.outputs
     for uniform, other, axis in ((left, right, -2), (right, left, -1)):
         value = uniform_value(uniform)
-        if value is None or out.type.dtype == "bool" or uniform.type.broadcastable[-3 - axis]:
+        if value is None or out.type.dtype == "bool":
             continue
         other = with_length(other, (axis,), uniform.shape[-3 - axis])
         total = (other * value).sum(axis, keepdims=True, dtype=out.type.dtype)
@@ -147,6 +148,15 @@ def diagonal_linear_algebra(fgraph: Any, node: Apply) -> Any:
     return [_as(out, _solution(op, d, entries, node.inputs[1]))]
 
 
+def _is_whole_axis(index: Any) -> bool:
+    """2.38 gives a slice as a variable."""
+    if not isinstance(getattr(index, "type", None), SliceType):
+        return False
+    if isinstance(index, Constant):
+        return index.data == slice(None)
+    return index.owner is not None and all(NoneConst.equals(v) for v in index.owner.inputs)
+
+
 @node_rewriter([*lines.ARRAY_READS, *lines.ARRAY_WRITES])
 def range_index(fgraph: Any, node: Apply) -> Any:
     """``X[arange(n)]`` is a slice."""
@@ -155,6 +165,7 @@ def range_index(fgraph: Any, node: Apply) -> Any:
     value = indices.pop(0) if writes else None
     if getattr(op, "idx_list", None) is not None:
         indices = list(indices_from_subtensor(indices, op.idx_list))
+    indices = [slice(None) if _is_whole_axis(index) else index for index in indices]
     arrays = [axis for axis, index in enumerate(indices) if not isinstance(index, slice)]
     if len(arrays) != 1 or (values := range_of(indices[arrays[0]])) is None:
         return None

@@ -27,6 +27,7 @@ from tests.support import (
     loop,
     python,
     recipes,
+    run_code,
     vectors,
 )
 
@@ -268,3 +269,13 @@ def test_hits_on_mutated_random_graphs_equal_stock(recipe, path, leaf):
             expected = result(variant)
         assert_allclose(result(variant), expected, atol=1e-12)
     assert any(step.outcome == "hit" for record in pc.explain()[-9:] for step in record.steps)
+
+
+def test_importing_numbas_backend_does_not_change_the_key():
+    code = """
+        from pytensor_compat.memo.environment import rewrites
+        before = rewrites()
+        import pytensor.link.numba.dispatch
+        print(rewrites() == before)
+    """
+    assert run_code(code) == "True"

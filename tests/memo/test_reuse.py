@@ -26,7 +26,7 @@ def regression(seed, name="beta", rows=50):
     X, y = rng.normal(size=(rows, 3)), rng.normal(size=rows)
     beta = pt.dvector(name)
     residual = (y - y.mean()) / y.std() - pt.dot(pt.exp(X), beta)
-    loss = (residual**2).mean()
+    loss = pt.dot(residual, residual) / rows
     loss.name = f"{name}_loss"
     return beta, loss, (((y - y.mean()) / y.std() - np.exp(X).sum(1)) ** 2).mean()
 

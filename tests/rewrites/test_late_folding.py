@@ -13,6 +13,8 @@ from pytensor.tensor.basic import ARange, Eye
 import pytensor_compat as pc
 from tests.support import PY, function, loop
 
+# On 2.38, stock's fused reductions are wrong in Python.
+REFERENCE = PY.excluding("local_careduce_fusion")
 GRAPHS = {
     "eye @ X": lambda lib, n, X, v, s: lib.eye(n) @ X,
     "X @ eye": lambda lib, n, X, v, s: X @ (lib.eye(n) * 3),
@@ -62,7 +64,7 @@ def assert_all_close(ours, stock, rtol=1e-9):
 @pytest.mark.parametrize("name", GRAPHS)
 def test_no_large_constant_is_kept_and_values_equal_stocks(name, n, lib):
     inputs, outputs, values = case(name, lib, n)
-    expected = function(inputs, outputs)(*values)
+    expected = function(inputs, outputs, REFERENCE)(*values)
     pc.install(late_folding=True)
     assert largest_constant(function(inputs, outputs, "NUMBA")) < n
     run = function(inputs, outputs)
@@ -74,7 +76,7 @@ def test_no_large_constant_is_kept_and_values_equal_stocks(name, n, lib):
 @pytest.mark.parametrize("name", GRAPHS)
 def test_with_batch_dimensions_and_in_gradients(name, batch):
     inputs, outputs, values = case(name, np, 70, batch, gradient=True)
-    expected = function(inputs, outputs)(*values)
+    expected = function(inputs, outputs, REFERENCE)(*values)
     pc.install(late_folding=True)
     assert largest_constant(function(inputs, outputs, "NUMBA")) < 70
     assert_all_close(function(inputs, outputs)(*values), expected)
@@ -91,7 +93,7 @@ def test_any_size_and_dtype(name, lib, n, dtype, batch):
     inputs, outputs, values = case(
         name, lib, n, () if "solve" in name or "@" in name else batch, dtype
     )
-    expected = function(inputs, outputs)(*values)
+    expected = function(inputs, outputs, REFERENCE)(*values)
     with pc.installed(late_folding=True):
         assert_all_close(function(inputs, outputs)(*values), expected, 1e-4)
 

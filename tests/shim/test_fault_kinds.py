@@ -184,3 +184,10 @@ def test_an_excluded_rewrite_stays_out_of_inner_graphs(hold):
         function([x], out, PY.excluding("stabilize", "specialize", "canonicalize"))([800.0])
         == np.inf
     )
+
+
+def test_the_gradient_of_minimize_in_several_parameters():
+    x, a, c = pt.dvector("x"), pt.dscalar("a"), pt.dscalar("c")
+    found = minimize(((x - a * np.arange(2.0)) ** 2).sum() + c * x.sum(), x)[0]
+    slopes = function([x, a, c], pt.grad(found.sum(), [a, c]))([0.0, 0.0], 1.0, 1.0)
+    assert_allclose(slopes, [1, -1], atol=1e-5)
