@@ -10,8 +10,10 @@ import importlib.util
 import json
 import math
 import statistics
+import sys
 import tempfile
 from collections import defaultdict
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -86,24 +88,21 @@ def main() -> None:
     heading("Compile once")
     for package in ("frozen_graph", "pytensor_compat"):  # As installing a wheel does.
         compileall.compile_dir(Path(importlib.util.find_spec(package).origin).parent, quiet=1)
-    results = {}
+    file = Path(__file__).with_name("results") / f"compile_once-{version('pytensor')}.json"
     with tempfile.TemporaryDirectory() as root:
-        for model in given.models:
-            bench = Bench(model, Path(root))
-            bench.gradients()
-            if not given.no_sampling:
-                bench.after_warming("nutpie", "draw", "stock ours")
-                if model == "hierarchical_regression":
-                    bench.after_warming("whole fit", "fit", "stock data ours")
-            results[model] = {
-                s: {k: float(f"{t:.3g}") for k, t in row.items()} for s, row in bench.times.items()
-            }
-            print(model, results[model], flush=True)
-    print("\nGeometric means, and how many times faster (or, with 'at most', slower) than stock:")
+        benches = [Bench(model, Path(root)) for model in given.models]
+        stages = [bench.gradients for bench in benches]
+        if not given.no_sampling:
+            stages += [partial(b.after_warming, "nutpie", "draw", "stock ours") for b in benches]
+            stages.append(partial(benches[0].after_warming, "whole fit", "fit", "stock data ours"))
+        for number, stage in enumerate(stages, 1):
+            stage()
+            print(f"{number} of {len(stages)} done", file=sys.stderr, flush=True)
+            results = {bench.model: bench.times for bench in benches}
+            if given.save:
+                file.write_text(json.dumps(results, indent=1) + "\n")
+    print("Geometric means, and how many times faster (or, with 'at most', slower) than stock:")
     report(results)
-    if given.save:
-        file = Path(__file__).with_name("results") / f"compile_once-{version('pytensor')}.json"
-        file.write_text(json.dumps(results, indent=1) + "\n")
 
 
 if __name__ == "__main__":

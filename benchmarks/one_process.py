@@ -93,7 +93,8 @@ def main() -> None:
         MODELS[given.model], int(given.seed), int(given.more_rows), shared=given.side == "data"
     )
     tasks = {task.__name__: task for task in (gradient, rebuilt, draw, fit, calls)}
-    print(json.dumps(tasks[given.task](build)))
+    result = tasks[given.task](build)
+    print(json.dumps({k: v if k == "values" else float(f"{v:.3g}") for k, v in result.items()}))
 
 
 if __name__ == "__main__":

@@ -45,7 +45,8 @@ class InnerGraphView(_Base):
     """
 
     _features: Sequence[Any] = ()
-    _feature_methods = ReadOnlyDict()
+    _feature_methods = execute_callbacks_times = ReadOnlyDict()
+    execute_callbacks_time = 0.0
     profile = update_mapping = None
 
     def __init__(self, body: Body, nominal: bool) -> None:

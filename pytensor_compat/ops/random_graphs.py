@@ -181,7 +181,11 @@ def _batched_loop(op: Scan, outer: list[Any], extra: list[int]) -> list[Variable
     maps = op.get_oinp_iinp_iout_oout_mappings()
     inner_of, source_of = maps["inner_inp_from_outer_inp"], maps["outer_inp_from_inner_inp"]
     batch_ndim = max(extra)
-    shapes = [tuple(v.shape)[:n] for v, n in zip(outer, extra, strict=True) if n]
+    shapes = [
+        [1 if v.type.broadcastable[axis] else v.shape[axis] for axis in range(n)]
+        for v, n in zip(outer, extra, strict=True)
+        if n
+    ]
     batch = pt.broadcast_shape(*shapes, arrays_are_shapes=True)
 
     # A state is batched if its update reads anything that is, however many steps that takes.

@@ -47,7 +47,7 @@ def _as(old: Any, new: TensorVariable) -> TensorVariable:
 
 
 def _batch_of(x: TensorVariable) -> tuple[Any, ...]:
-    return tuple(x.shape)[:-2]
+    return tuple(x.shape[axis] if n is None else n for axis, n in enumerate(x.type.shape[:-2]))
 
 
 @node_rewriter([Dot, Blockwise])

@@ -9,7 +9,7 @@ from pytensor import config
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.features import Feature
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.rewriting.basic import MergeOptimizer
+from pytensor.graph.rewriting.basic import MergeOptimizer, in2out, node_rewriter
 
 import pytensor_compat as pc
 from frozen_graph import FrozenGraphError
@@ -27,6 +27,7 @@ graph.remove_input(0)
 graph.remove_node(node)
 graph.attach_feature(Feature())
 MergeOptimizer().rewrite(graph)
+in2out(node_rewriter(None)(lambda fgraph, node: [node.outputs[0].type()])).rewrite(graph)
 graph.outputs = []
 graph.outputs[0] = given
 graph.inputs.append(given)
@@ -56,11 +57,11 @@ def test_every_edit_is_refused_with_the_way_out(edit):
     op = example()
     graph, before = op.fgraph, printed(op.inner_outputs)
     (out,), (given,) = graph.outputs, graph.inputs
+    tools = {tool.__name__: tool for tool in (Feature, MergeOptimizer, in2out, node_rewriter)}
     scope = {"graph": graph, "out": out, "given": given, "node": out.owner}
     with pytest.raises(FrozenGraphError, match=r"pytensor_compat\.rewrite"):
-        exec(edit, {**globals(), **scope, "constant": out.owner.inputs[1]})
+        exec(edit, {**tools, **scope, "constant": out.owner.inputs[1]})
     assert op.fgraph is graph and printed(op.inner_outputs) == before
-    assert Feature and MergeOptimizer  # The edits use them.
 
 
 def test_the_error_points_at_the_callers_line():

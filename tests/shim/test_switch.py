@@ -1,6 +1,7 @@
 import os
 import pickle
 import sys
+from importlib import import_module
 
 import numpy as np
 import pytensor
@@ -49,10 +50,8 @@ def example():
 
 
 def test_uninstall_restores_everything():
-    import pytensor.link.jax.dispatch
-    import pytensor.link.numba.dispatch
-
-    assert pytensor.link.numba.dispatch and pc.install
+    for module in ("pytensor.link.jax.dispatch", "pytensor.link.numba.dispatch"):
+        import_module(module)
     before = state()
     pc.install()
     pc.install(late_folding=True)
@@ -121,7 +120,7 @@ def test_subclasses_defined_under_the_shim_are_covered_and_then_released():
 
 
 def test_a_missing_target_is_refused_by_name_and_nothing_is_patched(monkeypatch):
-    assert pc.install
+    import_module("pytensor_compat.shim.switch")
     monkeypatch.delattr(Blockwise, "infer_shape")
     before = state()
     with pytest.raises(RuntimeError, match=r"has no .*Blockwise\.infer_shape"):
