@@ -54,6 +54,10 @@ class Table:
             self.types.append(element)
         self._words = np.array(words, dtype=np.intp)
         self.address: int = self._words.ctypes.data
+        self._given_types = types
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self._arrays, self._given_types)  # Never the addresses.
 
 
 def reader(types: Sequence[Any]) -> Any:

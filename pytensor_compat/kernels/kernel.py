@@ -103,6 +103,9 @@ class Kernel(CPUDispatcher):
         scope.update(body=body, read_constants=hidden_arguments.reader(self.hidden_types))
         return caught
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _generated, (self.graph, self.hidden_types)
+
     def keep_in(self, store: Store, name: str, code: dict[str, bytes]) -> None:
         self._cache = _StoredCode(self, store, name, code)
 
@@ -142,6 +145,12 @@ class Kernel(CPUDispatcher):
                 return super().compile(signature)
 
 
+def _generated(graph: FrozenFunctionGraph, hidden_types: Sequence[Any]) -> Kernel:
+    kernel = Kernel(graph, hidden_types)
+    kernel.generate()
+    return kernel
+
+
 class BoundKernel(functools.partial[Any]):
     """What ``fn.vm.jit_fn`` is: callable with the stock signature, from Python and from Numba."""
 
@@ -153,6 +162,9 @@ class BoundKernel(functools.partial[Any]):
         bound = cls(kernel, table.address)
         bound.table = table
         return bound
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BoundKernel.of, (self.func, self.table)
 
     @functools.cached_property
     def dispatcher(self) -> Any:

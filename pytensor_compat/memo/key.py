@@ -63,9 +63,11 @@ class Request(Subject):
 
 def user_code(subject: Subject) -> Parts:
     """The source of ops from outside a released package, and all that it reads."""
+    contents = [payload.value for payload in subject.graph.payloads if payload.value.foreign]
+    classes = [getattr(content.thing, "cls", type(content.thing)) for content in contents]
     return {
-        f"{payload} #{position}": subject.digest_of(*payload.value.foreign)
-        for position, payload in enumerate(p for p in subject.graph.payloads if p.value.foreign)
+        f"{getattr(cls, '__name__', '')} #{position}": subject.digest_of(*content.foreign)
+        for position, (cls, content) in enumerate(zip(classes, contents, strict=True))
     }
 
 

@@ -1,5 +1,6 @@
 import gc
 import json
+import pickle
 import sys
 
 import numba
@@ -78,6 +79,14 @@ def test_jit_fn_has_the_stock_signature_in_python_and_in_numba():
     assert_allclose(caller(np.ones(20), np.ones(20)), 2 * data + 2)
     with pytest.raises(AssertionError, match="negative"):
         caller(-np.ones(20), np.ones(20))
+
+
+def test_jit_fn_pickles_with_its_constants():
+    x, data = pt.dscalar("x"), np.random.default_rng(0).normal(size=20)
+    original = pytensor.function([x], x * data, mode="NUMBA").vm.jit_fn
+    twin = pickle.loads(pickle.dumps(original))
+    assert twin.args != original.args  # The address of its own table.
+    assert_allclose(twin(np.array(2.0))[0], 2 * data)
 
 
 def test_object_mode_takes_the_stock_path():
