@@ -9,6 +9,7 @@ import compileall
 import importlib.util
 import json
 import math
+import random
 import statistics
 import sys
 import tempfile
@@ -29,13 +30,15 @@ TARGETS = {"new data": 6, "other rows": 4, "same data": 2, "rebuilt": 4, "nutpie
 class Bench:
     """One model. ``times[situation][side]`` is in seconds; the side "data" uses ``pm.Data``."""
 
-    def __init__(self, model: str, root: Path) -> None:
-        self.model, self.root = model, root
+    def __init__(self, model: str, root: Path, warm: bool) -> None:
+        self.model, self.root, self.warm = model, root, warm
+        # In a compile directory that earlier runs have used, new data must be new to it.
+        self.fresh_seed = random.randrange(10, 10**6) if warm else 1
         self.times: dict[str, dict[str, float]] = defaultdict(dict)
 
     def run(self, task: str, side: str, seed: int, more_rows: int = 0) -> Any:
         folder = self.root / self.model / ("ours" if side == "ours" else "stock")
-        flags = {"PYTENSOR_FLAGS": f"base_compiledir={folder}"}
+        flags = {} if self.warm else {"PYTENSOR_FLAGS": f"base_compiledir={folder}"}
         arguments = (task, self.model, side, seed, more_rows, folder / "cache")
         return in_new_process("benchmarks.one_process", *arguments, env=flags)
 
@@ -50,16 +53,18 @@ class Bench:
 
     def gradients(self) -> None:
         self.measure("empty cache", "gradient", "stock ours", 0)
+        if self.warm:
+            del self.times["empty cache"]
         self.measure("same data", "rebuilt", "stock ours", 0)
         self.run("gradient", "data", 0)
-        self.measure("new data", "gradient", "stock data ours", 1)
-        self.measure("other rows", "gradient", "stock data ours", 2, 37)
+        self.measure("new data", "gradient", "stock data ours", self.fresh_seed)
+        self.measure("other rows", "gradient", "stock data ours", self.fresh_seed + 1, 37)
         self.times["per call"] = self.run("calls", "ours", 0)
 
     def after_warming(self, situation: str, task: str, sides: str) -> None:
         for side in sides.split():
             self.run(task, side, 0)
-        self.measure(situation, task, sides, 3)
+        self.measure(situation, task, sides, self.fresh_seed + 2)
 
 
 def report(results: dict[str, dict[str, dict[str, float]]]) -> None:
@@ -83,6 +88,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=NAMES.split(), choices=NAMES.split())
     parser.add_argument("--no-sampling", action="store_true", help="skip nutpie and the whole fit")
+    parser.add_argument(
+        "--warm",
+        action="store_true",
+        help="use your own compile directory, and skip the empty cache",
+    )
     parser.add_argument("--save", action="store_true", help="write benchmarks/results/")
     given = parser.parse_args()
     heading("Compile once")
@@ -90,7 +100,7 @@ def main() -> None:
         compileall.compile_dir(Path(importlib.util.find_spec(package).origin).parent, quiet=1)
     file = Path(__file__).with_name("results") / f"compile_once-{version('pytensor')}.json"
     with tempfile.TemporaryDirectory() as root:
-        benches = [Bench(model, Path(root)) for model in given.models]
+        benches = [Bench(model, Path(root), given.warm) for model in given.models]
         stages = [bench.gradients for bench in benches]
         if not given.no_sampling:
             stages += [partial(b.after_warming, "nutpie", "draw", "stock ours") for b in benches]

@@ -29,7 +29,10 @@ if __name__ == "__main__":
     for panel, file in zip(np.atleast_1d(panels), files, strict=True):
         models = json.loads(file.read_text()).values()
         for row, situation in enumerate(SITUATIONS):
-            times = [model[situation] for model in models]
+            times = [model[situation] for model in models if situation in model]
+            if len(times) < len(models):
+                panel.text(0, row, " not measured", va="center", fontsize=8, color="grey")
+                continue
             sides = [side for side in SIDES if side in times[0]]
             for place, side in enumerate(sides):
                 seconds = statistics.geometric_mean(own[side] for own in times)

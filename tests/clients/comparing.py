@@ -4,7 +4,10 @@ from numpy.testing import assert_allclose
 
 import pytensor_compat as pc
 from pytensor_compat.memo import shelves
-from tests.support import PY
+from tests import support
+
+# Python runs a fused loop one element at a time.
+PY = support.PY.excluding("fusion")
 
 
 def logp_and_gradient(model, mode):

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.clients.comparing import assert_same_under_shim, logp_and_gradient
-from tests.support import PY
+from tests.clients.comparing import PY, assert_same_under_shim, logp_and_gradient
 
 pm, pd = pytest.importorskip("pymc"), pytest.importorskip("pandas")
 pytestmark = pytest.mark.client

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 import pytensor_compat as pc
 from pytensor_compat import lines
 from pytensor_compat.memo import shelves
-from tests.clients.comparing import assert_same_under_shim, draws, logp_and_gradient
+from tests.clients.comparing import PY, assert_same_under_shim, draws, logp_and_gradient
 from tests.rewrites.test_late_folding import largest_constant
-from tests.support import PY, function
+from tests.support import function
 
 pm = pytest.importorskip("pymc")
 from benchmarks.models import MODELS  # noqa: E402
@@ -35,7 +35,9 @@ def test_six_models_give_stocks_logp_and_gradient_and_a_refit_compiles_nothing(b
 
 @pytest.mark.parametrize("build", MODELS.values(), ids=MODELS)
 def test_six_models_with_late_folding(build):
-    assert_same_under_shim(lambda: logp_and_gradient(build(), PY), rtol=1e-6)
+    expected = logp_and_gradient(build(), PY)
+    pc.install(late_folding=True)
+    assert_allclose(logp_and_gradient(build(), PY), expected, rtol=1e-6, atol=1e-8)
 
 
 def test_a_gaussian_process_keeps_no_dense_identity_or_mask():
