@@ -2,6 +2,7 @@
 
 import gc
 import tracemalloc
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,19 +54,23 @@ def freezing() -> None:
     verdict("freeze of 100,000 nodes / of 10,000", times["tenfold"] / times["freeze"], at_most=15)
     verdict("nodes left in the table after dropping the graphs", live_count() - empty, at_most=5)
 
-    for size, (given, result) in ((10_000, (inputs, out)), (100_000, (more_inputs, more))):
-        change = {given[0]: pt.dvector("z")}
+    gc.unfreeze()
+
+
+def substituting() -> None:
+    for size, repeats in ((10_000, 3), (100_000, 1)):  # Stock takes minutes on the larger one.
+        inputs, out = graph(size)
+        change = {inputs[0]: pt.dvector("z")}
         times = best_of(
-            3,
-            ours=lambda result=result, change=change: pc.graph_substitute(result, change),
-            stock=lambda result=result, change=change: graph_replace(result, change),
+            repeats,
+            ours=partial(pc.graph_substitute, out, change),
+            stock=partial(graph_replace, out, change),
         )
         verdict(
             f"graph_substitute / graph_replace, {size:,} nodes",
             times["ours"] / times["stock"],
             at_most=1,
         )
-    gc.unfreeze()
 
 
 def memory() -> None:
@@ -161,5 +166,5 @@ def first_compile() -> None:
 
 if __name__ == "__main__":
     heading("Frozen graphs")
-    for benchmark in (memory, freezing, rewriting, first_compile, beside_upstream):
+    for benchmark in (memory, freezing, rewriting, first_compile, beside_upstream, substituting):
         benchmark()

@@ -29,6 +29,7 @@ def reuse_a_buffer() -> str:
     return str(pytensor.function([x], weigh(x), mode="FAST_COMPILE")([2.0, 2.0]).tolist())
 
 
+pytensor.config.mode = "FAST_COMPILE"  # For the inner graphs too.
 print(f"PyTensor {pytensor.__version__}")
 for case, right in ((compile_twice, "[[[1.0, 0.0], [0.0, 2.0]]]"), (reuse_a_buffer, "[3.0, 5.0]")):
     stock = case()

@@ -9,7 +9,7 @@ from pytensor import config
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.features import Feature
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.rewriting.basic import MergeOptimizer, in2out, node_rewriter
+from pytensor.graph.rewriting import basic as rewriting
 
 import pytensor_compat as pc
 from frozen_graph import FrozenGraphError
@@ -57,7 +57,7 @@ def test_every_edit_is_refused_with_the_way_out(edit):
     op = example()
     graph, before = op.fgraph, printed(op.inner_outputs)
     (out,), (given,) = graph.outputs, graph.inputs
-    tools = {tool.__name__: tool for tool in (Feature, MergeOptimizer, in2out, node_rewriter)}
+    tools = {"Feature": Feature, **vars(rewriting)}
     scope = {"graph": graph, "out": out, "given": given, "node": out.owner}
     with pytest.raises(FrozenGraphError, match=r"pytensor_compat\.rewrite"):
         exec(edit, {**tools, **scope, "constant": out.owner.inputs[1]})

@@ -1,5 +1,6 @@
 import gc
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -40,7 +41,8 @@ def test_new_data_are_a_hit():
 
 def test_work_on_the_data_alone_is_done_once():
     beta, loss, _ = regression(0)
-    assert not any("exp" in str(op).lower() for op in function([beta], loss).ops)
+    assert re.search(r"\bexp\b", printed(loss), re.IGNORECASE)
+    assert not re.search(r"\bexp\b", printed(function([beta], loss).compiled), re.IGNORECASE)
 
 
 def test_each_function_keeps_its_own_names():
