@@ -47,10 +47,11 @@ def draw(build: Callable[[], Any]) -> dict[str, Any]:
 
 
 def fit(build: Callable[[], Any]) -> dict[str, Any]:
-    numba = {"compile_kwargs": {"mode": "NUMBA"}}
-    quiet = {"progressbar": False, **numba}
+    def numba() -> dict[str, Any]:
+        return {"compile_kwargs": {"mode": "NUMBA"}}  # PyMC 5 edits the dict.
+
     with build():
-        pm.sample_prior_predictive(200, random_seed=1, **numba)
+        pm.sample_prior_predictive(200, random_seed=1, **numba())
         trace = pm.sample(
             500,
             tune=500,
@@ -61,8 +62,8 @@ def fit(build: Callable[[], Any]) -> dict[str, Any]:
             progressbar=False,
             compute_convergence_checks=False,
         )
-        pm.sample_posterior_predictive(trace, random_seed=1, **quiet)
-        pm.compute_log_likelihood(trace, **quiet)
+        pm.sample_posterior_predictive(trace, random_seed=1, progressbar=False, **numba())
+        pm.compute_log_likelihood(trace, progressbar=False, **numba())
     return {"seconds": time.process_time() - START}
 
 

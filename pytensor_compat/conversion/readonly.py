@@ -99,8 +99,12 @@ def _guarded(base: Any) -> type:
     return type(base)(base.__name__, (base,), {**namespace, "_is_sealed": True, "__slots__": ()})
 
 
+def is_sealed(thing: Any) -> bool:
+    return hasattr(type(thing), "_is_sealed")
+
+
 def seal(thing: Any) -> None:
     """Make one variable or node read-only, in place."""
     cls: Any = type(thing)
-    if not hasattr(cls, "_is_sealed"):
+    if not is_sealed(thing):
         thing.__class__ = _guarded(cls)

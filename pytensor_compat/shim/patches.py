@@ -21,6 +21,7 @@ from pytensor_compat.ops import (
     deep_graphs,
     exact_constants,
     holding,
+    inlining,
     random_graphs,
 )
 from pytensor_compat.patching import Replacement, constant
@@ -73,6 +74,8 @@ def _holders() -> Iterator[Patch]:
             yield Patch(_path(family), name, replacement, why, adds=name in new)
     for name, replacement, why in batching.ATTRIBUTES:
         yield Patch("pytensor.tensor.blockwise:Blockwise", name, replacement, why)
+    sharing, why = inlining.through_sealed_nodes, "a replaced graph must not share a view's nodes"
+    yield Patch("pytensor.graph.replace", "truncated_graph_inputs", sharing, why)
     if not lines.LEGACY:
         why = "upstream's interning takes -0.0 for 0.0, and drops names"
         freeze = constant(lambda fgraph: body_from(fgraph).view)

@@ -72,17 +72,19 @@ def test_samplers(sampler, folder):
 
 
 def test_predictive_sampling_and_the_log_likelihood(folder):
-    numba = {"compile_kwargs": {"mode": "NUMBA"}}
+    def numba():
+        return {"compile_kwargs": {"mode": "NUMBA"}}  # PyMC 5 edits the dict.
+
     trace = sample("pymc", model=small_model(), cores=1)
 
     def workflow():
         with small_model():
-            prior = pm.sample_prior_predictive(5, random_seed=1, **numba).prior_predictive
+            prior = pm.sample_prior_predictive(5, random_seed=1, **numba()).prior_predictive
             posterior = pm.sample_posterior_predictive(
-                trace, random_seed=1, progressbar=False, **numba
+                trace, random_seed=1, progressbar=False, **numba()
             )
             likelihood = pm.compute_log_likelihood(
-                trace, extend_inferencedata=False, progressbar=False, **numba
+                trace, extend_inferencedata=False, progressbar=False, **numba()
             )
         return np.hstack([draws(prior), draws(posterior.posterior_predictive), draws(likelihood)])
 

@@ -8,8 +8,10 @@ import pytest
 from pytensor import config
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.features import Feature
-from pytensor.graph.replace import clone_replace
+from pytensor.graph.replace import clone_replace, graph_replace
 from pytensor.graph.rewriting import basic as rewriting
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import applys_between
 
 import pytensor_compat as pc
 from frozen_graph import FrozenGraphError
@@ -116,3 +118,11 @@ def test_each_user_sees_their_own_stack_trace_in_errors(shim):
         message = "".join(traceback.format_exception_only(caught.value))
         assert own.__name__ in message and other.__name__ not in message
     assert pc.cache_info().hits
+
+
+def test_an_inlined_body_can_be_rewritten_in_place(shim):
+    x = pt.dvector("x")
+    op = pc.OpFromGraph([x], [x * pt.exp(pt.exp(pt.ones(2)))])
+    (inlined,) = graph_replace(op.inner_outputs, {op.inner_inputs[0]: x})
+    assert not set(applys_between([x], [inlined])) & op.fgraph.apply_nodes
+    np.testing.assert_allclose(function([x], rewrite_graph(inlined))([1.0, 1.0]), np.exp(np.e))

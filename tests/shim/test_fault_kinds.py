@@ -143,7 +143,9 @@ def test_an_unused_output_is_not_computed(nesting):
 def test_a_loop_over_constants_runs_once(hold, data):
     def body(v):
         sums = loop(
-            lambda a, s: CountedDouble()(a) + s, sequences=[data], outputs_info=[pt.zeros(())]
+            lambda a, s: CountedDouble()(a[None])[0] + s,
+            sequences=[data],
+            outputs_info=[pt.zeros(())],
         )
         return v * sums[-1]
 
