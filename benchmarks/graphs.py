@@ -127,11 +127,7 @@ def beside_upstream() -> None:
         nodes = freeze(out)
         size = tracemalloc.get_traced_memory()[0] / len(nodes)
         tracemalloc.stop()
-        shared = len(set(nodes) & set(freeze(pt.cos(inputs[1]) + out)))
-        print(
-            f"{name}: {min(times) * 1e3:.0f} ms to freeze 10,000 nodes, {size:.0f} bytes a node, "
-            f"{shared:,} shared with cos(y) + graph"
-        )
+        print(f"{name}: {min(times) * 1e3:.0f} ms to freeze 10,000 nodes, {size:.0f} bytes a node")
         del nodes
 
 

@@ -13,7 +13,6 @@ SITUATIONS = {
     "other rows": "Another number of rows",
     "same data": "Same data",
     "rebuilt": "Rebuilt in one process",
-    "nutpie": "nutpie, new data, first draw",
 }
 SIDES = {
     "stock": ("stock", "#9aa0a6"),
@@ -24,15 +23,12 @@ SIDES = {
 if __name__ == "__main__":
     files = sorted(HERE.glob("results/compile_once-*.json"))
     figure, panels = plt.subplots(
-        1, len(files), figsize=(9, 3.6), sharey=True, layout="constrained"
+        1, len(files), figsize=(9, 3.2), sharey=True, layout="constrained"
     )
     for panel, file in zip(np.atleast_1d(panels), files, strict=True):
         models = json.loads(file.read_text()).values()
         for row, situation in enumerate(SITUATIONS):
-            times = [model[situation] for model in models if situation in model]
-            if len(times) < len(models):
-                panel.text(0, row, " not measured", va="center", fontsize=8, color="grey")
-                continue
+            times = [model[situation] for model in models]
             sides = [side for side in SIDES if side in times[0]]
             for place, side in enumerate(sides):
                 seconds = statistics.geometric_mean(own[side] for own in times)
@@ -41,7 +37,8 @@ if __name__ == "__main__":
                 bars = panel.barh(height, seconds, 0.25, color=colour, label=None if row else label)
                 panel.bar_label(bars, fmt="%.1f", padding=2, fontsize=8)
         panel.set(
-            title=f"PyTensor {file.stem.split('-')[1]}", xlabel="CPU seconds to the first result"
+            title=f"PyTensor {file.stem.split('-')[1]}, {len(models)} models",
+            xlabel="CPU seconds to the first result",
         )
         panel.set_yticks(range(len(SITUATIONS)), SITUATIONS.values())
         panel.set_ylim(len(SITUATIONS) - 0.5, -0.5)
