@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 from pytensor import config
 from pytensor.compile.mode import optdb
+from pytensor.graph.rewriting.basic import Rewriter
 from pytensor.graph.rewriting.db import RewriteDatabase
 
 from frozen_graph.traversal import postorder
+from pytensor_compat.conversion.encoding import is_a
 from pytensor_compat.memo.fingerprint import Fingerprint, library_version
 
 #: Flags, by prefix, that change no rewritten graph and no Numba kernel. All others count.
@@ -91,7 +93,8 @@ def _registrations(db: Any) -> Iterator[tuple[str, Any, Any]]:
 
 
 def _defined_in(module: str) -> list[Any]:
-    found = vars(sys.modules[module]).values() if module in sys.modules else ()
+    found: Any = vars(sys.modules[module]).values() if module in sys.modules else ()
+    found = [value for value in found if is_a(value, Rewriter)]
     return [v for v in found if getattr(getattr(v, "fn", None), "__module__", module) == module]
 
 

@@ -133,7 +133,8 @@ def start(code, *arguments, **environment):
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_process_stopped_while_it_writes_leaves_the_cache_sound(folder, how):
     code = """
-        import os, sys, time
+        import os, signal, sys, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         from pytensor_compat.memo.store import Store
         os.replace = lambda *paths: time.sleep(60)
         Store(sys.argv[1]).write("0" * 64 + ".graph", bytes(10**6))
