@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.op import Op, io_connection_pattern
 from pytensor.scalar.basic import ScalarInnerGraphOp, ScalarOp
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.payload import Payload
@@ -19,6 +20,8 @@ from pytensor_compat.conversion.model import Body, Draft, OpRecord
 from pytensor_compat.conversion.payloads import intern, type_in
 from pytensor_compat.conversion.provenance import package_of
 
+# The commonest ops, whose other attributes all follow from their __props__.
+_COMPLETE_PROPS = (DimShuffle, Elemwise)
 _GRAPH_OPS = (*lines.HOLDERS, ScalarInnerGraphOp)
 # A scalar op's constructor derives the rest of these from its graph.
 _SCALAR_GRAPH_STATE = frozenset(
@@ -71,7 +74,7 @@ def body_of(op: Any) -> Body | None:
 def describe(op: Op) -> Description:
     if not holds_graph(op):
         return Description(_plain_payload(op), op)
-    state = op_state.detach(vars(op))
+    state = op_state.detach(op_state.attributes_of(op))
     if scalar := isinstance(op, ScalarInnerGraphOp):
         state = {name: value for name, value in state.items() if name not in _SCALAR_GRAPH_STATE}
     known = {}
@@ -90,13 +93,13 @@ def describe(op: Op) -> Description:
 def _plain_payload(op: Any) -> Payload:
     encoder, cls = Encoder(), stock_class(type(op))
     ours, props = package_of(cls) == "pytensor", getattr(op, "__props__", None)
+    # Stock forgives __props__ that miss some state, so long as two such ops never meet in
+    # one graph. Here all graphs meet.
+    attributes = {} if cls in _COMPLETE_PROPS else op_state.attributes_of(op)
+    state = {k: v for k, v in attributes.items() if k not in op_state.NEVER_IDENTITY}
     if ours and props is not None:
-        state: Any = [getattr(op, name) for name in props]
-    else:
-        # Stock forgives __props__ that miss some state, so long as two such ops never meet
-        # in one graph. Here all graphs meet.
-        state = {k: v for k, v in vars(op).items() if k not in op_state.NEVER_IDENTITY}
-        state["__props__"] = [getattr(op, name, None) for name in props or ()]
+        state = {k: v for k, v in state.items() if k != "name" and not k.startswith("_")}
+    state["__props__"] = [getattr(op, name, None) for name in props or ()]
     content = encoder.sequence(b"op", (cls, state, op.destroy_map, op.view_map))
     if not ours and props is None and not isinstance(op, ScalarOp):
         return intern(encoder, content + encoder.opaque(op), lambda: op)

@@ -27,6 +27,7 @@ from pytensor.tensor.type import TensorType
 
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.payload import Payload
+from pytensor_compat.conversion.op_state import attributes_of
 from pytensor_compat.conversion.provenance import package_of, public_name, token_for
 
 _SELF_DESCRIBING = frozenset({type(None), bool, int, str, bytes, type(Ellipsis), range})
@@ -159,7 +160,7 @@ def _query(encoder: Encoder, query: Any) -> bytes:
 
 def _attributes(*skipped: str) -> Rule:
     return lambda e, value: e.parts(
-        value, {k: v for k, v in vars(value).items() if k not in skipped}
+        value, {k: v for k, v in attributes_of(value).items() if k not in skipped}
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import copyreg
 from typing import Any
 
 from pytensor.graph.op import Op
@@ -58,6 +59,22 @@ OVERRIDES = {
     "pushforward_overrides": "ii",
     "rop_overrides": "ii",
 }
+
+
+def attributes_of(thing: object) -> dict[str, Any]:
+    """All of an object's attributes. ``vars`` misses those in ``__slots__``."""
+    slots = copyreg._slotnames(type(thing))  # type: ignore[attr-defined]
+    found = {name: getattr(thing, name) for name in slots if hasattr(thing, name)}
+    return {**getattr(thing, "__dict__", {}), **found}
+
+
+def restore_attributes(op: Any, state: dict[str, Any]) -> None:
+    slots = copyreg._slotnames(type(op))  # type: ignore[attr-defined]
+    for name, value in state.items():
+        if name in slots:
+            setattr(op, name, value)
+        else:
+            vars(op)[name] = value
 
 
 def detach(state: Any) -> dict[str, Any]:

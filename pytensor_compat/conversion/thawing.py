@@ -105,7 +105,7 @@ def revive(recipe: Any) -> Any:
 
         return holder(recipe.cls, state, recipe.body)
     op: Any = object.__new__(recipe.cls)
-    vars(op).update(state)
+    op_state.restore_attributes(op, state)
     return op
 
 

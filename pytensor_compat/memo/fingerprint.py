@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copyreg
 import functools
 import logging
 import pickle
@@ -17,7 +16,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import FromFunctionNodeRewriter
 
 from pytensor_compat.conversion.encoding import Encoder, is_a
-from pytensor_compat.conversion.op_state import NEVER_IDENTITY
+from pytensor_compat.conversion.op_state import NEVER_IDENTITY, attributes_of
 from pytensor_compat.conversion.provenance import (
     Token,
     code_digest,
@@ -136,7 +135,7 @@ class Fingerprint(Encoder):
             inner = thing.thing
             if not is_a(inner, Op):
                 return self.encode(inner)
-            state = {k: v for k, v in vars(inner).items() if k not in NEVER_IDENTITY}
+            state = {k: v for k, v in attributes_of(inner).items() if k not in NEVER_IDENTITY}
             return self._again(thing) or self.sequence(b"op", (type(inner), sorted(state.items())))
         if isinstance(thing, ModuleType):
             self.libraries.add(thing.__name__.partition(".")[0])
@@ -163,9 +162,8 @@ class Fingerprint(Encoder):
             cls is SimpleNamespace
         ):
             skipped = _REWRITER_STATISTICS if package == "pytensor" else ()
-            state = [(k, v) for k, v in getattr(thing, "__dict__", {}).items() if k not in skipped]
-            slots = [getattr(thing, name, None) for name in copyreg._slotnames(cls)]  # type: ignore[attr-defined]
-            return self.sequence(b"object", (cls, state, slots))
+            state = [(k, v) for k, v in attributes_of(thing).items() if k not in skipped]
+            return self.sequence(b"object", (cls, state))
         try:
             # Equal things may pickle differently, which costs a miss. Unequal ones never alike.
             return sha256(pickle.dumps(thing)).digest() + self.named(type(thing))

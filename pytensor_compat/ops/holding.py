@@ -99,7 +99,7 @@ def hash_of(self: Any) -> int:
 
 def _copy(self: Any) -> Any:
     twin = object.__new__(type(self))
-    vars(twin).update(op_state.detach(vars(self)))
+    op_state.restore_attributes(twin, op_state.detach(op_state.attributes_of(self)))
     if (body := _settled(self)) is not None:
         hold(twin, body)
     return twin

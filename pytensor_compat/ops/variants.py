@@ -7,6 +7,7 @@ from typing import Any
 
 from pytensor_compat.conversion.describing import stock_class
 from pytensor_compat.conversion.model import Body
+from pytensor_compat.conversion.op_state import restore_attributes
 from pytensor_compat.ops import dropins, holding
 
 _DROP_INS = (dropins.OpFromGraph, dropins.Scan, dropins.ScipyWrapperOp)
@@ -39,6 +40,6 @@ def holder(cls: type, state: dict[str, Any], body: Body) -> Any:
     op: Any = object.__new__(cls) if holding.holds_frozen(cls) else blank_variant(cls)
     if isinstance(op, _DROP_INS):
         dropins.guard_backends()
-    vars(op).update(state)
+    restore_attributes(op, state)
     holding.hold(op, body)
     return op

@@ -244,3 +244,14 @@ def test_bad_input_is_named():
         pc.thaw(3)
     with pytest.raises(TypeError, match=r"variable\.owner\.op"):
         pc.inner_graph(x)
+
+
+def test_ops_whose_state_is_in_slots_stay_apart():
+    # In a new process: importing xtensor registers rewrites.
+    code = """
+        import pytensor_compat as pc
+        from pytensor.xtensor import xtensor
+        x = xtensor("x", dims=("t",), shape=(3,))
+        print(pc.freeze([x], [x.min("t")]) is pc.freeze([x], [x.max("t")]))
+    """
+    assert run_code(code) == "False"
