@@ -124,7 +124,9 @@ def test_threads_get_their_own_results():
         return pytensor.function([beta], loss, mode=PY)(np.ones(3)) - expected
 
     work(0)
-    with ThreadPoolExecutor(4) as pool:
+    # Stock sets these while it compiles, and threads put back each other's values.
+    flags = {name: getattr(pytensor.config, name) for name in ("mode", "traceback__limit")}
+    with pytensor.config.change_flags(**flags), ThreadPoolExecutor(4) as pool:
         assert_allclose(list(pool.map(work, range(12))), 0, atol=1e-12)
 
 
