@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import copyreg
+from collections.abc import Mapping
 from typing import Any
 
 from pytensor.graph.op import Op
@@ -68,7 +69,7 @@ def attributes_of(thing: object) -> dict[str, Any]:
     return {**getattr(thing, "__dict__", {}), **found}
 
 
-def restore_attributes(op: Any, state: dict[str, Any]) -> None:
+def restore_attributes(op: Any, state: Mapping[str, Any]) -> None:
     slots = copyreg._slotnames(type(op))  # type: ignore[attr-defined]
     for name, value in state.items():
         if name in slots:

@@ -120,6 +120,6 @@ def _scalar_op(record: OpRecord) -> Any:
         ScalarLoop.__init__(op, inputs[: len(outputs)], outputs, inputs[len(outputs) :], until)
     else:
         Composite.__init__(op, inputs, outputs)
-    vars(op).update(record.state)
+    op_state.restore_attributes(op, record.state)
     remember_scalar_graph(op, graph)
     return op

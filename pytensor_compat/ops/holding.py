@@ -149,7 +149,7 @@ class _StoredGraph:
 
 
 def _getstate(self: Any) -> dict[str, Any]:
-    state = op_state.detach(vars(self))
+    state = op_state.detach(op_state.attributes_of(self))
     if (body := _settled(self)) is not None:
         state.update(_stock_extras(self, body), fgraph=_StoredGraph(type(self), body))
     return state
@@ -159,7 +159,7 @@ def _setstate(stock: Any) -> Any:
     def __setstate__(self: Any, state: dict[str, Any]) -> None:
         if isinstance(state.get("fgraph"), Body):
             hold(self, state["fgraph"])
-        vars(self).update(state)
+        op_state.restore_attributes(self, state)
         if stock is not None:
             stock(self, state)
 

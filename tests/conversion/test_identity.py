@@ -255,3 +255,20 @@ def test_ops_whose_state_is_in_slots_stay_apart():
         print(pc.freeze([x], [x.min("t")]) is pc.freeze([x], [x.max("t")]))
     """
     assert run_code(code) == "False"
+
+
+class SlottedComposite(ps.Composite):
+    __slots__ = ("factor",)
+
+
+def test_a_scalar_op_is_rebuilt_with_its_slots():
+    a, x = ps.float64(), pt.dvector("x")
+    scalar_op = SlottedComposite([a], [ps.exp(a) + a])
+    scalar_op.factor = 3
+    content = pickle.dumps(pc.freeze([x], [Elemwise(scalar_op)(x)]))
+    code = """
+        import pickle, sys, pytensor_compat as pc
+        frozen = pickle.loads(bytes.fromhex(sys.argv[1]))
+        print(pc.thaw(frozen).outputs[0].owner.op.scalar_op.factor)
+    """
+    assert run_code(code, content.hex()) == "3"

@@ -90,6 +90,23 @@ def test_a_subclass_is_equal_by_its_props_and_its_body():
     assert Tagged([a], [a + 1]) not in others
 
 
+class Slotted(OpFromGraph):
+    __slots__ = ("factor",)
+
+
+class SlottedDropIn(pc.OpFromGraph):
+    __slots__ = ("factor",)
+
+
+@pytest.mark.parametrize("cls", [Slotted, SlottedDropIn])
+def test_state_in_slots_survives_a_pickle(shim, cls):
+    a = pt.dscalar("a")
+    op = cls([a], [a + 1])
+    op.factor = 3
+    twin = pickle.loads(pickle.dumps(op))
+    assert twin.factor == 3 and twin == op
+
+
 def drop_in_loop(x):
     node = loop(lambda v: pt.exp(v) * 2, sequences=[x]).owner
     stock = node.op
