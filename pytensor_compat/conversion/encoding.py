@@ -127,6 +127,7 @@ def is_a(value: object, *classes: type) -> bool:
 
 
 def is_sparse(value: object) -> bool:
+    """``scipy.sparse.issparse``, without the import, which every refit would wait for."""
     return type(value).__module__.startswith("scipy.sparse") and hasattr(value, "toarray")
 
 

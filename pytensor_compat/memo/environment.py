@@ -119,9 +119,9 @@ def rewrites() -> Rewrites:
     leaves = []
     for db in tables:
         for name, member, settings in _registrations(db):
-            digest = sha256(repr(settings).encode())
             if id(getattr(member, "node_rewriter", member)) in optional:
                 continue
+            digest = sha256(repr(settings).encode())
             if not isinstance(member, RewriteDatabase):
                 leaves.append(_leaf(member))
                 digest.update(leaves[-1].digest)

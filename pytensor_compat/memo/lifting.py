@@ -75,9 +75,8 @@ def _data_in(graph: FrozenFunctionGraph, policy: Policy) -> list[Node]:
         return []
     closed: set[Node] = set(graph.constants)
     for node in graph.nodes if policy.with_work and not graph.scheduled else ():
-        types = [type_in(type_) for type_ in node.types]
         if closed.issuperset(node.inputs) and all(
-            isinstance(t, TensorType | ScalarType) for t in types
+            isinstance(type_in(type_), TensorType | ScalarType) for type_ in node.types
         ):
             closed.update((node, *node.outputs))
             if not data.isdisjoint(node.inputs):

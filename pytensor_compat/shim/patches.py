@@ -48,11 +48,11 @@ def _later(module: str, name: str) -> Replacement:
     """A replacement from a module that imports Numba, which is loaded at the first call."""
 
     def replacement(stock: Any) -> Any:
-        def wrapper(*arguments: Any, **keywords: Any) -> Any:
-            replaced = getattr(import_module(f"pytensor_compat.{module}"), name)(stock)
-            return replaced(*arguments, **keywords)
+        @functools.cache
+        def replaced() -> Any:
+            return getattr(import_module(f"pytensor_compat.{module}"), name)(stock)
 
-        return wrapper
+        return lambda *arguments, **keywords: replaced()(*arguments, **keywords)
 
     return replacement
 

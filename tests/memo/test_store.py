@@ -73,10 +73,10 @@ def test_an_op_with_no_canonical_form_never_reaches_disk(folder):
 def test_an_op_with_a_lambda_for_its_gradient_does(folder):
     pc.install(cache=folder)
     x = pt.dvector("x")
-    for _ in range(2):
+    for outcome in ("miss", "disk hit"):
         shelves.clear_memory()
         run = function([x], pc.OpFromGraph([x], [pt.exp(x) * 2 + 1], **scaled(3.0))(x))
-        assert last_steps()["rewriting"].outcome == ["miss", "disk hit"][_]
+        assert last_steps()["rewriting"].outcome == outcome
         assert run([0.0]) == 3
 
 
