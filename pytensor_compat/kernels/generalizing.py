@@ -26,7 +26,7 @@ from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 from pytensor.tensor.type import TensorType
 
 from frozen_graph.graph import FrozenFunctionGraph
-from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node
+from frozen_graph.nodes import FrozenApply, FrozenConstant, Node
 from frozen_graph.payload import Payload
 from pytensor_compat import lines
 from pytensor_compat.conversion.describing import record_payload
@@ -37,9 +37,9 @@ from pytensor_compat.conversion.payloads import (
     data_payload,
     tensor_type_payload,
     type_in,
-    type_payload,
 )
 from pytensor_compat.memo.data import SHORT, is_plain
+from pytensor_compat.memo.erasing import Eraser
 from pytensor_compat.memo.lifting import Policy, as_inputs, lift_data
 
 #: Numba unrolls a convolution whose filter has a short, known length.
@@ -169,64 +169,16 @@ def _with_lifted_ops(
     return graph.replace({}, rebuild=rebuild)
 
 
-class _Eraser:
-    """Forgets static lengths at every depth. A length of one stays, as it broadcasts."""
-
-    def __init__(self, kept_up_to: int) -> None:
-        self.kept_up_to = kept_up_to
-        self.ops: weakref.WeakKeyDictionary[Payload, Payload | None] = weakref.WeakKeyDictionary()
-
-    def type(self, type_: Any) -> Any:
-        if type(type_) is not TensorType:
-            return type_
+def _eraser(kept_up_to: int) -> Eraser:
+    def forgets(type_: TensorType, length: int) -> bool:
         # Backends need the length of a vector that is a shape.
         is_shape = type_.ndim == 1 and type_.dtype.startswith(("int", "uint"))
-        limit = max(self.kept_up_to, SHORT if is_shape else 1)
-        shape = tuple(n if n is not None and n <= limit else None for n in type_.shape)
-        return type_ if shape == type_.shape else TensorType(type_.dtype, shape)
+        return length > max(kept_up_to, SHORT if is_shape else 1)
 
-    def payload(self, type_: Payload) -> Payload:
-        before, hints = type_.value.thing
-        return type_ if (after := self.type(before)) is before else type_payload(after, hints)
-
-    def record(self, record: Any) -> Any:
-        if (
-            not isinstance(record, OpRecord)
-            or "scalar_op" in record.state
-            or record.cls is Composite
-        ):
-            return record
-        state = {name: self.record(value) for name, value in record.state.items()}
-        for name in {"input_types", "output_types"}.intersection(state):
-            state[name] = type(state[name])(map(self.type, state[name]))
-        return OpRecord(record.cls, state, record.body and Body(self.graph(record.body.graph)))
-
-    def op(self, op: Payload) -> Payload:
-        if not op.graphs:
-            return op
-        if op not in self.ops:
-            erased = record_payload(self.record(op.value.thing))
-            self.ops[op] = None if erased is op else erased  # A value must not hold its key.
-        return self.ops[op] or op
-
-    def graph(self, graph: FrozenFunctionGraph) -> FrozenFunctionGraph:
-        inputs = [FrozenInput(given.index, self.payload(given.type)) for given in graph.inputs]
-        taken: dict[FrozenApply, FrozenApply] = {}
-
-        def rebuild(node: FrozenApply, operands: tuple[Node, ...]) -> FrozenApply:
-            types = [self.payload(type_) for type_ in node.types]
-            new = FrozenApply(self.op(node.op), operands, types, node.occurrence)
-            # Two nodes that differed only in a length must not become one buffer.
-            while taken.setdefault(new, node) is not node:
-                new = FrozenApply(new.op, operands, types, new.occurrence + 1)
-            return new
-
-        return graph.replace(
-            dict(zip(graph.inputs, inputs, strict=True)), inputs=inputs, rebuild=rebuild
-        )
+    return Eraser(forgets)
 
 
-_ERASERS = {False: _Eraser(1), True: _Eraser(_SHORT_FILTER)}
+_ERASERS = {False: _eraser(1), True: _eraser(_SHORT_FILTER)}
 
 
 def _is_hoisted(variable: Variable) -> bool:
@@ -283,4 +235,5 @@ def generalize(fgraph: FunctionGraph) -> General:
     graph = _with_lifted_ops(graph, _lift_any)
     surfaced = [constant for constant in graph.constants if constant not in staying]
     values = [constant.data for constant in hoisted.values()] + [data_in(c.data) for c in surfaced]
-    return General(_ERASERS[_convolves(graph)].graph(as_inputs(graph, surfaced)), values)
+    erased = _ERASERS[_convolves(graph)].body(Body(as_inputs(graph, surfaced)))
+    return General(erased.graph, values)

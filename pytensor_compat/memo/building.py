@@ -13,20 +13,21 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pytensor.tensor as pt
+from pytensor.compile.mode import get_mode
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 
 from pytensor_compat import lines
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.conversion.freezing import node_order
-from pytensor_compat.memo import journal
+from pytensor_compat.memo import journal, rows
 from pytensor_compat.memo.hiding import hide
 from pytensor_compat.memo.lifting import lift_all
 from pytensor_compat.memo.recall import Bypass, Result, recall
 from pytensor_compat.memo.rewriting import check_config
 from pytensor_compat.options import in_force
 
-Step = Callable[[list[Variable], list[Variable]], Sequence[Variable]]
+Step = Callable[[list[Variable], list[Variable], list[Any]], Sequence[Variable]]
 _allowed = contextvars.ContextVar("allowed", default=False)
 
 
@@ -66,13 +67,15 @@ def _recalled(
     except Exception as error:
         raise Bypass(f"work on the data alone raised {type(error).__name__}") from error
 
-    def transform(given: list[Variable], outputs: list[Variable]) -> Result:
+    def transform(given: list[Variable], outputs: list[Variable], watches: list[Any]) -> Result:
         with _allowing(False):
-            return Result(given, step(given, outputs))
+            return Result(given, step(given, outputs, watches))
 
+    options = in_force()
+    any_rows = rows.suits(get_mode(None)) and not (options and options.late_folding)
     context = dict.fromkeys(("mode", "active_mode", "query", "protected", "updates"))
     results, outcome, reason = recall(
-        inputs, fgraph.outputs, hidden, transform, purpose=purpose, late_folding=False,
+        inputs, fgraph.outputs, hidden, transform, any_rows, purpose=purpose, late_folding=False,
         features=[], **context,
     )  # fmt: skip
     _note(outcome, reason)
@@ -115,8 +118,9 @@ def rewrite_graph(stock: Any) -> Any:
             name: (value and name == "custom_rewrite") or value for name, value in options.items()
         }
 
-        def step(inputs: list[Variable], outputs: list[Variable]) -> Sequence[Variable]:
-            return stock(outputs, **options)
+        def step(inputs: list[Variable], outputs: list[Variable], watches: list[Any]) -> Any:
+            private = FunctionGraph(inputs, outputs, features=watches, clone=False)
+            return stock(private, **options).outputs
 
         return _or_stock(
             f"simplifying {graph}",
@@ -147,7 +151,7 @@ def gradient(stock: Any) -> Any:
         cost, wrt = arguments
         joins = stock.__name__ == "gradient"
 
-        def step(inputs: list[Variable], outputs: list[Variable]) -> Sequence[Variable]:
+        def step(inputs: list[Variable], outputs: list[Variable], watches: list[Any]) -> Any:
             if not joins:
                 return stock(outputs[0], inputs[: len(wrt)], **options)
             # PyMC differentiates once for each variable, and leaves the copies to be merged.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import GraphRewriter
+from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.variable import TensorConstant
 
@@ -42,17 +44,19 @@ def _data_only(
     order: Sequence[Apply],
     data: Collection[Variable],
     allowed: Callable[[Apply], bool],
+    shape_ops: tuple[type, ...],
 ) -> tuple[list[Variable], list[Variable]]:
     """Where the part of a graph that depends on ``data`` and constants alone meets the rest.
 
-    Returns the values at that border, and the shapes that are taken of the data.
+    Returns the values at that border, and the results of ``shape_ops`` on the data, which
+    do not count as data.
     """
     closed = closed_variables(order, data, allowed)
     derived = set(data)
     shapes: set[Variable] = set()
     for node in order:
         if node.outputs[0] in closed and not derived.isdisjoint(node.inputs):
-            (shapes if isinstance(node.op, Shape | Shape_i) else derived).update(node.outputs)
+            (shapes if isinstance(node.op, shape_ops) else derived).update(node.outputs)
 
     # A buffer is cheaper to fill than to copy, so the border lies before it.
     inside = {v for v in derived if not (v.owner and isinstance(v.owner.op, BUFFERS))} | shapes
@@ -71,7 +75,7 @@ def hide(fgraph: Any, outputs: Sequence[Variable]) -> Hidden:
     def allowed(node: Apply) -> bool:
         return can_evaluate(fgraph, node) and not late_folding.is_held(fgraph, node)
 
-    border, shapes = _data_only(outputs, order, data, allowed)
+    border, shapes = _data_only(outputs, order, data, allowed, (Shape, Shape_i))
     computed = [variable for variable in (*border, *shapes) if variable.owner is not None]
     values: dict[Any, Any] = dict(zip(computed, evaluate(computed), strict=True))
     hidden = Hidden([], {variable: values[variable] for variable in shapes})
@@ -121,7 +125,7 @@ class Prologue(GraphRewriter):
 
     def __init__(self, hidden: list[Variable], unsigned: list[bool]) -> None:
         self.hidden = hidden
-        self.unsigned = [v for v, flag in zip(hidden, unsigned, strict=True) if flag]
+        self.unsigned = list(itertools.compress(hidden, unsigned))
         self.graph: FrozenFunctionGraph | None = None
 
     def _narrow_indices(self, fgraph: FunctionGraph) -> None:
@@ -137,13 +141,15 @@ class Prologue(GraphRewriter):
 
     def apply(self, fgraph: FunctionGraph) -> None:
         self._narrow_indices(fgraph)
-        border, shapes = _data_only(
-            fgraph.outputs,
-            node_order(fgraph.outputs, {}),
-            self.hidden,
-            lambda node: late_folding.can_evaluate_late(fgraph, node),
-        )
-        if not (results := [v for v in (*border, *shapes) if v.owner is not None]):
+
+        def allowed(node: Apply) -> bool:
+            # A check that fails sends the compile down the stock path, to raise when called.
+            is_check = isinstance(node.op, CheckAndRaise)
+            return is_check or late_folding.can_evaluate_late(fgraph, node)
+
+        order = node_order(fgraph.outputs, {})
+        border, _ = _data_only(fgraph.outputs, order, self.hidden, allowed, shape_ops=())
+        if not (results := [v for v in border if v.owner is not None]):
             return
         self.graph = capture(self.hidden, results, labelled=False).graph
         for result in results:

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pytensor.graph.basic import Variable
+from pytensor.graph.features import Feature
 
 from frozen_graph.graph import FrozenFunctionGraph
 from pytensor_compat.conversion.freezing import capture
-from pytensor_compat.conversion.model import Labels, Mark
+from pytensor_compat.conversion.model import Body, Labels, Mark
 from pytensor_compat.conversion.payloads import ArrayData, tags_of
 from pytensor_compat.conversion.thawing import instantiate, new_variable
-from pytensor_compat.memo import journal, shelves
+from pytensor_compat.memo import journal, rows, shelves
 from pytensor_compat.memo.data import IS_DATA_TAG
 from pytensor_compat.memo.fingerprint import UnkeyableError
 from pytensor_compat.memo.hiding import Hidden
@@ -39,8 +40,10 @@ class Result(NamedTuple):
     prologue: FrozenFunctionGraph | None = None
 
 
-#: Transforms a private copy of the request's graph, given its inputs and outputs.
-Transform = Callable[[list[Variable], list[Variable]], Result]
+#: Transforms a private copy of the request's graph, given its inputs, its outputs, and features
+#: that are to watch any rewriting.
+Transform = Callable[[list[Variable], list[Variable], list[Feature]], Result]
+_Step = Callable[[list[Variable], list[Variable]], Result]
 
 
 class Bypass(Exception):
@@ -74,7 +77,7 @@ def _must_not_fail() -> Iterator[None]:
         raise Bypass(f"a rewrite failed: {failures[0]}")
 
 
-def _compute(request: Request, origins: Origins, transform: Transform) -> Entry:
+def _compute(request: Request, origins: Origins, transform: _Step) -> Entry:
     marks = [Mark(None, tags) for tags in request.input_tags]
     inputs = [new_variable(i.type, m) for i, m in zip(request.graph.inputs, marks, strict=True)]
     outputs = instantiate(request.graph, inputs, origins.marked()).outputs
@@ -103,7 +106,7 @@ def _save(name: str, entry: Entry, origins: Origins) -> str:
     return ""
 
 
-def _entry(request: Request, origins: Origins, transform: Transform) -> tuple[Entry, str, str]:
+def _entry(request: Request, origins: Origins, transform: _Step) -> tuple[Entry, str, str]:
     try:
         key = Key.of(request, INGREDIENTS)
     except UnkeyableError as error:
@@ -139,32 +142,67 @@ def _prologue_results(prologue: FrozenFunctionGraph, hidden: Hidden) -> list[Any
     return values
 
 
+def _bound(
+    inputs: Sequence[Variable], body: Body, hidden: Hidden, transform: _Step, context: Any
+) -> tuple[list[Variable], str, str]:
+    """Find or compute the entry for a body, and build it on the caller's inputs and data."""
+    assert body.labels is not None
+    tags = [relevant(tags_of(given)) for given in inputs]
+    tags += [relevant(tags_of(constant), constant=True) for constant in hidden.constants]
+    request = Request(body.graph, body.labels, unsigned=hidden.unsigned, input_tags=tags, **context)
+    origins = Origins(body.graph, body.labels)
+    entry, outcome, reason = _entry(request, origins, transform)
+    computed = _prologue_results(entry.prologue, hidden) if entry.prologue else []
+    given = [*inputs, *hidden.constants, *computed]
+    results = instantiate(entry.graph, given, origins.restored(entry.graph, entry.labels)).outputs
+    return results, outcome, reason
+
+
+def _for_any_rows(
+    inputs: Sequence[Variable], body: Body, hidden: Hidden, transform: Transform, context: Any
+) -> tuple[list[Variable], str, str] | None:
+    """The same with the rows hidden, or None if this graph needs its lengths."""
+    if (loose := rows.without_rows(body, len(inputs))) is None:
+        return None
+
+    def watched(given: list[Variable], outputs: list[Variable]) -> Result:
+        result = transform(given, outputs, [watch := rows.BroadcastWatch()])
+        if watch.alarmed:
+            raise Bypass("a rewrite made an axis broadcast")
+        return result
+
+    hidden = hidden._replace(constants=[*hidden.constants, *loose.counts])
+    try:
+        return _bound(inputs, loose.body, hidden, watched, context)
+    except Bypass:
+        return None
+
+
 def recall(
     inputs: Sequence[Variable],
     outputs: Sequence[Variable],
     hidden: Hidden,
     transform: Transform,
+    any_rows: bool,
     **context: Any,
 ) -> tuple[list[Variable], str, str]:
     """Return the transformed outputs, built on the caller's inputs and data; and what happened.
 
-    A miss is bound the same way as a hit, so that path is always exercised.
+    A miss is bound the same way as a hit, so that path is always exercised. ``any_rows`` allows
+    the number of rows to be hidden too.
     """
     try:
-        graph, labels = capture([*inputs, *hidden.constants], outputs, aliases=hidden.aliases)
+        body = capture([*inputs, *hidden.constants], outputs, aliases=hidden.aliases).body
     except Exception as error:
         raise Bypass(f"the graph does not freeze: {error}") from error
-    assert labels is not None
-    tags = [relevant(tags_of(given)) for given in inputs]
-    tags += [relevant(tags_of(constant), constant=True) for constant in hidden.constants]
-    request = Request(graph, labels, unsigned=hidden.unsigned, input_tags=tags, **context)
-    origins = Origins(graph, labels)
-    entry, outcome, reason = _entry(request, origins, transform)
-    computed = _prologue_results(entry.prologue, hidden) if entry.prologue else []
-    given = [*inputs, *hidden.constants, *computed]
-    results = instantiate(entry.graph, given, origins.restored(entry.graph, entry.labels)).outputs
-    if not request.purpose.startswith("grad"):
+    loose = _for_any_rows(inputs, body, hidden, transform, context) if any_rows else None
+    results, outcome, reason = loose or _bound(
+        inputs, body, hidden, lambda given, made: transform(given, made, []), context
+    )
+    if not context["purpose"].startswith("grad"):
         for old, new in zip(outputs, results, strict=True):
             if old.owner is not None and new.owner is not None and old.name is not None:
                 new.name = old.name
+            if loose and new.owner is not None and new.type.is_super(old.type):
+                new.type = old.type  # The caller knows the lengths, and may rely on them.
     return results, outcome, reason

@@ -17,7 +17,7 @@ from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 
 from pytensor_compat import lines
 from pytensor_compat.collector import collecting_less
-from pytensor_compat.memo import journal
+from pytensor_compat.memo import journal, rows
 from pytensor_compat.memo.hiding import Hidden, Prologue, hide, protect
 from pytensor_compat.memo.lifting import lift_all
 from pytensor_compat.memo.recall import Bypass, Result, recall
@@ -103,21 +103,23 @@ def _hidden(fgraph: FunctionGraph, query: RewriteDatabaseQuery, late: bool) -> H
         vars(fgraph).pop("_held_back", None)
 
 
-def _remembered(fgraph: FunctionGraph, mode: Any, query: Any, late: bool) -> tuple[str, str]:
+def _remembered(
+    fgraph: FunctionGraph, mode: Any, query: Any, late: bool, is_inner: bool
+) -> tuple[str, str]:
     _check(fgraph, mode, query)
     protected, active_mode = _protected(fgraph), vars(fgraph).get("_compile_mode")
     hidden, n_inputs = _hidden(fgraph, query, late), len(fgraph.inputs)
     features = [f for f in fgraph._features if type(f) not in (ReplaceValidate, lines.Supervisor)]
 
-    def transform(inputs: list[Variable], outputs: list[Variable]) -> Result:
+    def transform(inputs: list[Variable], outputs: list[Variable], watches: list[Any]) -> Result:
         private = FunctionGraph(inputs, outputs, clone=False, update_mapping=fgraph.update_mapping)
         private._compile_mode = active_mode
         if protected is not None:
             private.attach_feature(lines.Supervisor([inputs[position] for position in protected]))
         for given in inputs[n_inputs:]:
             protect(private, given)
-        for feature in features:
-            private.attach_feature(feature.clone())
+        for feature in (*(own.clone() for own in features), *watches):
+            private.attach_feature(feature)
         prologue = Prologue(inputs[n_inputs:], hidden.unsigned)
         extra = [(prologue, Prologue.POSITION)] if hidden.constants else []
         pipeline.run(private, mode, query, late, extra)
@@ -128,6 +130,7 @@ def _remembered(fgraph: FunctionGraph, mode: Any, query: Any, late: bool) -> tup
         fgraph.outputs,
         hidden,
         transform,
+        any_rows=rows.suits(mode) and not (late or is_inner),
         purpose="compile",
         mode=mode,
         active_mode=active_mode,
@@ -186,7 +189,7 @@ class RememberingRewriter(GraphRewriter):
             try:
                 with record.timing("of which inner graphs" if is_inner else "rewriting"):
                     try:
-                        outcome, reason = _remembered(fgraph, mode, query, late)
+                        outcome, reason = _remembered(fgraph, mode, query, late, is_inner)
                     except Bypass as bypass:
                         outcome, reason = journal.BYPASS, str(bypass)
                     if outcome == journal.BYPASS:

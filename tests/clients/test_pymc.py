@@ -30,8 +30,10 @@ def test_six_models_give_stocks_logp_and_gradient_and_a_refit_compiles_nothing(b
         assert_allclose(logp_and_gradient(build(*case), "NUMBA"), values, rtol=1e-6, atol=1e-7)
         (kernel,) = [step for step in pc.explain()[-1].steps if step.stage == "kernel"]
         outcomes.append((pc.cache_info().misses - misses, kernel.outcome))
-    # Other rows are rewritten again, and stock may order a large graph differently each time.
     assert outcomes[1] == (0, "disk hit")
+    # The others are rewritten again, and stock may order a large graph differently each time.
+    if not lines.LEGACY and build.__name__ not in ("marginal_gp", "ar_garch"):
+        assert outcomes[2] == (0, "disk hit")
 
 
 @pytest.mark.parametrize("build", MODELS.values(), ids=MODELS)

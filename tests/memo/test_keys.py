@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.io import In
-from pytensor.compile.mode import optdb
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import PatternNodeRewriter, in2out, node_rewriter
@@ -134,25 +133,6 @@ def test_a_config_flag():
     with pytensor.config.change_flags(numba__fastmath=False):
         function([x], pt.exp(x), "NUMBA")
     assert all("config (numba__fastmath)" in step.reason for step in last_steps().values())
-
-
-@pytest.fixture
-def register():
-    def add(rewriter):
-        optdb.register(
-            "test_rewrite",
-            rewriter,
-            "fast_run",
-            position=0.2,
-            overwrite_existing="test_rewrite" in optdb._names,
-        )
-
-    yield add
-    (rewriter,) = optdb.__db__.pop("test_rewrite")
-    optdb._names.remove("test_rewrite")
-    del optdb.__position__["test_rewrite"]
-    for members in optdb.__db__.values():
-        members.discard(rewriter)
 
 
 FACTOR = 2.0
