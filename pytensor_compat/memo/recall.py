@@ -24,6 +24,7 @@ from pytensor_compat.memo.key import INGREDIENTS, Key, Request
 from pytensor_compat.memo.misses import explain_miss
 from pytensor_compat.memo.origins import Origins, relevant
 from pytensor_compat.rewrites.evaluation import evaluate
+from pytensor_compat.rewrites.upcasts import with_upcasts
 
 
 class Entry(NamedTuple):
@@ -81,7 +82,10 @@ def _compute(request: Request, origins: Origins, transform: _Step) -> Entry:
     marks = [Mark(None, tags) for tags in request.input_tags]
     inputs = [new_variable(i.type, m) for i, m in zip(request.graph.inputs, marks, strict=True)]
     outputs = instantiate(request.graph, inputs, origins.marked()).outputs
+    hidden = inputs[len(inputs) - len(request.unsigned) :]
     with _must_not_fail():
+        if any(given.type.dtype != "float64" for given in hidden):
+            outputs = with_upcasts(outputs)
         result = transform(inputs, outputs)
         graph, labels = capture(result.inputs, result.outputs, keep_duplicates=True)
     assert labels is not None

@@ -15,6 +15,7 @@ from pytensor.graph.rewriting.basic import (
     NodeProcessingGraphRewriter,
     SequentialNodeRewriter,
     WalkingGraphRewriter,
+    graph_rewriter,
 )
 from pytensor.tensor.basic import Alloc, ARange, Eye
 from pytensor.tensor.blockwise import Blockwise
@@ -28,6 +29,7 @@ from pytensor_compat.rewrites import structured_algebra as algebra
 from pytensor_compat.rewrites.evaluation import can_evaluate, closed_variables, evaluate
 from pytensor_compat.rewrites.recognition import LARGE
 from pytensor_compat.rewrites.structure import op_of
+from pytensor_compat.rewrites.upcasts import spell_out_upcasts
 
 GENERATORS = (Eye, ARange, Alloc)
 _CHEAP = (ps.LogicalComparison, ps.Cast, ps.Add, ps.Sub, ps.Mul, ps.Neg, ps.Switch)
@@ -164,6 +166,7 @@ def passes(excluded: Collection[str], fuses: bool) -> list[tuple[GraphRewriter, 
     finite = algebra.ASSUME_FINITE_TAG not in excluded
     rules = selected([*algebra.EXACT, *(algebra.ASSUME_FINITE if finite else ())])
     return [
+        (graph_rewriter(spell_out_upcasts), -0.1),
         # Before and after canonicalizing, and before BLAS ops take the place of Dot.
         *((_UseStructure(rules), position) for position in (0.75, 1.25, 1.55)),
         (_UseStructure(selected([algebra.diagonal_update] if finite else ())), 1.99),

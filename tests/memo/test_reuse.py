@@ -17,7 +17,7 @@ from pytensor.graph.rewriting.basic import MergeOptimizer
 import pytensor_compat as pc
 from frozen_graph.interning import live_count
 from pytensor_compat.memo import shelves
-from tests.support import PY, function, last_steps, printed
+from tests.support import PY, function, last_steps, loop, printed
 
 pytestmark = pytest.mark.usefixtures("shim")
 
@@ -155,3 +155,27 @@ def test_verify_passes_a_good_hit_and_catches_a_bad_one():
     shelves.graphs.put(sine, shelves.graphs.get(cosine))
     with pytest.raises(AssertionError, match="from the reused compile"):
         function([x], pt.sin(x))([0.0])
+
+
+NARROW = {
+    "uint8": np.arange(100, 112, dtype="uint8")[[1, 0, *range(2, 12)]],
+    "int64": np.array([3, 1, 2] * 4) * 10**10,
+    "float32": np.array([3, 1, 2] * 4, dtype="float32") * 1e20,
+}
+
+
+@pytest.mark.parametrize("data", NARROW.values(), ids=NARROW)
+@pytest.mark.parametrize("place", ["outside", "inline", "closed over", "loop"])
+def test_narrow_data_do_not_overflow_when_rewrites_regroup_them(data, place):
+    def formula(v, d):
+        return d * (d * v)
+
+    v, d = pt.dvector("v"), pt.constant(data)
+    given = d.type()
+    output = {
+        "outside": lambda: formula(v, d),
+        "inline": lambda: OpFromGraph([v, given], [formula(v, given)], inline=True)(v, d),
+        "closed over": lambda: OpFromGraph([v], [formula(v, d)])(v),
+        "loop": lambda: loop(lambda u: formula(u, d), outputs_info=[v], n_steps=2)[0],
+    }[place]()
+    assert_allclose(function([v], output)(np.ones(12)), formula(np.ones(12), data))

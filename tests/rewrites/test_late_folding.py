@@ -178,3 +178,14 @@ def test_the_option_is_in_the_key():
         pc.install(late_folding=late)
         sizes.append(largest_constant(function([X], X * pt.eye(80))))
     assert sizes[0] == sizes[2] == 6400 > sizes[1]
+
+
+@pytest.mark.parametrize(
+    "array",
+    [np.arange(200, 300, dtype="int16"), np.full(100, 100, dtype="int8")],
+    ids=["arange", "full"],
+)
+def test_narrow_patterns_do_not_overflow_when_rewrites_regroup_them(array):
+    pc.install(late_folding=True)
+    v = pt.dvector("v")
+    assert_allclose(function([v], v * array * array)(np.ones(100)), array.astype(float) ** 2)
