@@ -16,7 +16,7 @@ from pytensor_compat.conversion.freezing import capture
 from pytensor_compat.conversion.model import Body, Labels, Mark
 from pytensor_compat.conversion.payloads import ArrayData, tags_of
 from pytensor_compat.conversion.thawing import instantiate, new_variable
-from pytensor_compat.memo import journal, rows, shelves
+from pytensor_compat.memo import journal, rows, shelves, signs
 from pytensor_compat.memo.data import IS_DATA_TAG
 from pytensor_compat.memo.fingerprint import UnkeyableError
 from pytensor_compat.memo.hiding import Hidden
@@ -84,6 +84,8 @@ def _compute(request: Request, origins: Origins, transform: _Step) -> Entry:
     outputs = instantiate(request.graph, inputs, origins.marked()).outputs
     hidden = inputs[len(inputs) - len(request.unsigned) :]
     with _must_not_fail():
+        if any(signs.TAG in tags for tags in request.input_tags):
+            outputs = signs.with_split_logs(outputs)
         if any(given.type.dtype != "float64" for given in hidden):
             outputs = with_upcasts(outputs)
         result = transform(inputs, outputs)
@@ -153,6 +155,8 @@ def _bound(
     assert body.labels is not None
     tags = [relevant(tags_of(given)) for given in inputs]
     tags += [relevant(tags_of(constant), constant=True) for constant in hidden.constants]
+    for place in signs.positive_in_logs(body.graph, hidden.constants):
+        tags[place][signs.TAG] = True
     request = Request(body.graph, body.labels, unsigned=hidden.unsigned, input_tags=tags, **context)
     origins = Origins(body.graph, body.labels)
     entry, outcome, reason = _entry(request, origins, transform)

@@ -179,3 +179,11 @@ def test_narrow_data_do_not_overflow_when_rewrites_regroup_them(data, place):
         "loop": lambda: loop(lambda u: formula(u, d), outputs_info=[v], n_steps=2)[0],
     }[place]()
     assert_allclose(function([v], output)(np.ones(12)), formula(np.ones(12), data))
+
+
+def test_the_logarithm_of_a_quotient_is_split_for_positive_data_only():
+    v, data = pt.dvector("v"), np.linspace(1, 2, 12)
+    stable = function([v], pt.log(pt.exp(v) / data))(np.full(12, 800.0))
+    assert_allclose(stable, 800 - np.log(data))
+    for signed in (data, -data):
+        assert_allclose(function([v], pt.log(v / signed))(3 * signed), np.log(3))
