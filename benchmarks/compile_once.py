@@ -7,6 +7,7 @@ new process. Each side has compile directories of its own, which start empty.
 import argparse
 import compileall
 import importlib.util
+import itertools
 import json
 import math
 import random
@@ -33,7 +34,7 @@ class Bench:
     def __init__(self, model: str, root: Path, warm: bool) -> None:
         self.model, self.root, self.warm = model, root, warm
         # In a compile directory that earlier runs have used, new data must be new to it.
-        self.fresh_seed = random.randrange(10, 10**6) if warm else 1
+        self.seeds = itertools.count(random.randrange(10, 10**6) if warm else 1)
         self.times: dict[str, dict[str, float]] = defaultdict(dict)
 
     def run(self, task: str, side: str, seed: int, more_rows: int = 0) -> Any:
@@ -42,29 +43,36 @@ class Bench:
         arguments = (task, self.model, side, seed, more_rows, folder / "cache")
         return in_new_process("benchmarks.one_process", *arguments, env=flags)
 
-    def measure(self, situation: str, task: str, sides: str, seed: int, more_rows: int = 0) -> None:
-        results = {side: self.run(task, side, seed, more_rows) for side in sides.split()}
-        for side, result in results.items():
-            self.times[situation][side] = result["seconds"]
-            if "rebuilt" in result:
-                self.times["rebuilt"][side] = result["rebuilt"]
-        pairs = zip(*(results[side].get("values", ()) for side in ("stock", "ours")), strict=True)
-        assert all(math.isclose(a, b, rel_tol=1e-7, abs_tol=1e-8) for a, b in pairs), situation
+    def measure(self, situation: str, task: str, sides: str, *cases: tuple[int, int]) -> None:
+        """Keep each side's median over the cases, which are a seed and a number of rows."""
+        samples: dict[tuple[str, str], list[float]] = defaultdict(list)
+        for case in cases:
+            results = {side: self.run(task, side, *case) for side in sides.split()}
+            for side, result in results.items():
+                samples[situation, side].append(result["seconds"])
+                if "rebuilt" in result:
+                    samples["rebuilt", side].append(result["rebuilt"])
+            stock, ours = (results[side].get("values", ()) for side in ("stock", "ours"))
+            pairs = zip(stock, ours, strict=True)
+            assert all(math.isclose(a, b, rel_tol=1e-7, abs_tol=1e-8) for a, b in pairs), situation
+        for (name, side), seconds in samples.items():
+            self.times[name][side] = statistics.median(seconds)
 
     def gradients(self) -> None:
-        self.measure("empty cache", "gradient", "stock ours", 0)
+        self.measure("empty cache", "gradient", "stock ours", (0, 0))
         if self.warm:
             del self.times["empty cache"]
-        self.measure("same data", "rebuilt", "stock ours", 0)
+        self.measure("same data", "rebuilt", "stock ours", (0, 0))
         self.run("gradient", "data", 0)
-        self.measure("new data", "gradient", "stock data ours", self.fresh_seed)
-        self.measure("other rows", "gradient", "stock data ours", self.fresh_seed + 1, 37)
+        for situation, more_rows in (("new data", (0, 0, 0)), ("other rows", (37, 11, 53))):
+            cases = [(next(self.seeds), rows) for rows in more_rows]
+            self.measure(situation, "gradient", "stock data ours", *cases)
         self.times["per call"] = self.run("calls", "ours", 0)
 
     def after_warming(self, situation: str, task: str, sides: str) -> None:
         for side in sides.split():
             self.run(task, side, 0)
-        self.measure(situation, task, sides, self.fresh_seed + 2)
+        self.measure(situation, task, sides, (next(self.seeds), 0))
 
 
 def report(results: dict[str, dict[str, dict[str, float]]]) -> None:
