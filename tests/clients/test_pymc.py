@@ -50,13 +50,13 @@ def test_a_gaussian_process_keeps_no_dense_identity_or_mask():
     assert largest_constant(run) == 400  # The data.
 
 
-def small_model(seed=0):
+def small_model(seed=0, rows=40):
     rng = np.random.default_rng(seed)
-    x = rng.normal(size=40)
+    x = rng.normal(size=rows)
     with pm.Model() as model:
         slope, noise = pm.Normal("slope"), pm.HalfNormal("noise")
         mean = pm.Deterministic("mean", slope * x)
-        pm.Normal("y", mean, noise, observed=0.5 * x + rng.normal(size=40))
+        pm.Normal("y", mean, noise, observed=0.5 * x + rng.normal(size=rows))
     return model
 
 
@@ -74,24 +74,43 @@ def test_samplers(sampler, folder):
     )
 
 
-def test_predictive_sampling_and_the_log_likelihood(folder):
+def predictions(model, trace):
     def numba():
         return {"compile_kwargs": {"mode": "NUMBA"}}  # PyMC 5 edits the dict.
 
+    with model:
+        prior = pm.sample_prior_predictive(5, random_seed=1, **numba()).prior_predictive
+        posterior = pm.sample_posterior_predictive(
+            trace, random_seed=1, progressbar=False, **numba()
+        )
+        likelihood = pm.compute_log_likelihood(
+            trace, extend_inferencedata=False, progressbar=False, **numba()
+        )
+    return np.hstack([draws(prior), draws(posterior.posterior_predictive), draws(likelihood)])
+
+
+def test_predictive_sampling_and_the_log_likelihood(folder):
     trace = sample("pymc", model=small_model(), cores=1)
+    assert_same_under_shim(lambda: predictions(small_model(), trace), folder)
 
-    def workflow():
-        with small_model():
-            prior = pm.sample_prior_predictive(5, random_seed=1, **numba()).prior_predictive
-            posterior = pm.sample_posterior_predictive(
-                trace, random_seed=1, progressbar=False, **numba()
-            )
-            likelihood = pm.compute_log_likelihood(
-                trace, extend_inferencedata=False, progressbar=False, **numba()
-            )
-        return np.hstack([draws(prior), draws(posterior.posterior_predictive), draws(likelihood)])
 
-    assert_same_under_shim(workflow, folder)
+@pytest.mark.skipif(lines.LEGACY, reason="rows are hidden from 3.1 on")
+def test_a_whole_fit_on_another_number_of_rows_compiles_no_kernel():
+    pytest.importorskip("nutpie")
+
+    def fit(rows):
+        model = small_model(rows, rows)
+        trace = sample("nutpie", model=model, cores=1)
+        return np.hstack([draws(trace.posterior), predictions(model, trace)])
+
+    expected = fit(150)
+    pc.install()
+    fit(100)
+    seen = len(pc.explain())
+    assert_allclose(fit(150), expected, rtol=1e-5, atol=1e-8)
+    anew = [step.stage for r in pc.explain()[seen:] for step in r.steps if step.outcome != "hit"]
+    # nutpie finds shapes in Python, and the posterior predictive takes `mean` as an input.
+    assert anew == ["rewriting"] * 2
 
 
 def test_nutpie_reuses_the_kernels_for_new_data_and_still_takes_with_data():
