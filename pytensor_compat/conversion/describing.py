@@ -46,7 +46,8 @@ def holds_graph(op: Op) -> bool:
     """Whether an op has an inner graph, or wraps an op that does."""
     if is_a(op, *_GRAPH_OPS):
         return "fgraph" in vars(op) or is_a(op, ScalarInnerGraphOp)
-    return any(is_a(value, Op) and holds_graph(value) for value in vars(op).values())
+    values = op_state.attributes_of(op).values()
+    return any(is_a(value, Op) and holds_graph(value) for value in values)
 
 
 _scalar_graphs: dict[int, tuple[Any, FrozenFunctionGraph]] = {}

@@ -19,6 +19,7 @@ from pytensor.tensor.random.type import RandomGeneratorType
 from pytensor.tensor.type import TensorType
 
 from pytensor_compat import lines
+from pytensor_compat.conversion.op_state import attributes_of
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.conversion.provenance import package_of
 from pytensor_compat.kernels.generalizing import generalize
@@ -59,7 +60,7 @@ def _implementations(request: _Request) -> key.Parts:
         return {}
     things = [node.op.value.thing for body in request.graph.nested() for node in body.nodes]
     for thing in things:  # The list grows by the ops that other ops wrap.
-        state = thing.state if hasattr(thing, "built") else vars(thing)
+        state = thing.state if hasattr(thing, "built") else attributes_of(thing)
         things += [state[name] for name in ("core_op", "scalar_op") if name in state]
     classes = {base for thing in things for base in getattr(thing, "cls", type(thing)).__mro__}
     for name, dispatcher in vars(module).items():

@@ -156,7 +156,9 @@ def _getstate(self: Any) -> dict[str, Any]:
 
 
 def _setstate(stock: Any) -> Any:
-    def __setstate__(self: Any, state: dict[str, Any]) -> None:
+    def __setstate__(self: Any, state: Any) -> None:
+        if isinstance(state, tuple):  # How Python pickles an object that has slots.
+            state = {**state[0], **state[1]}
         if isinstance(state.get("fgraph"), Body):
             hold(self, state["fgraph"])
         op_state.restore_attributes(self, state)

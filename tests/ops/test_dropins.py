@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from numpy.testing import assert_allclose
 from pytensor.compile.builders import OpFromGraph
+from pytensor.graph import Apply, Op
 from pytensor.graph.replace import vectorize_graph
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.math import Dot
@@ -105,6 +106,36 @@ def test_state_in_slots_survives_a_pickle(shim, cls):
     op.factor = 3
     twin = pickle.loads(pickle.dumps(op))
     assert twin.factor == 3 and twin == op
+
+
+def test_a_stock_pickle_with_slots_opens_under_the_shim():
+    a = pt.dscalar("a")
+    op = Slotted([a], [a + 1])
+    op.factor = 3
+    content = pickle.dumps(op)
+    pc.install()
+    assert pickle.loads(content).factor == 3
+
+
+class WrapperWithSlots(Op):
+    __slots__ = ("inner",)
+    __props__ = ("inner",)
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    def make_node(self, x):
+        return Apply(self, [x], [x.type()])
+
+    def perform(self, node, inputs, outputs):
+        self.inner.perform(node, inputs, outputs)
+
+
+def test_an_op_that_is_wrapped_in_a_slot_is_frozen_too():
+    a = pt.dscalar("a")
+    inner = OpFromGraph([a], [a + 1])
+    thawed = pc.thaw(pc.freeze([a], [WrapperWithSlots(inner)(a)]))
+    assert isinstance(thawed.outputs[0].owner.op.inner, pc.OpFromGraph)
 
 
 def drop_in_loop(x):
