@@ -164,7 +164,8 @@ def _clients() -> Iterator[tuple[str, Patch]]:
         (f"{core}:Model", "logp", lambda stock: collecting_less()(stock)),
         (f"{core}:ValueGradFunction", "__init__", building.remembering),
     ):
-        yield "pymc", Patch(target, name, replacement, why)
+        # Not on "pymc", which is half imported when its import of PyTensor installs the shim.
+        yield core, Patch(target, name, replacement, why)
     for target, name, replacement in (
         ("pytensor.graph", "rewrite_graph", building.rewrite_graph),
         ("pytensor.gradient", "grad", building.gradient),

@@ -9,7 +9,7 @@ from pytensor_compat import lines
 from pytensor_compat.memo import shelves
 from tests.clients.comparing import PY, assert_same_under_shim, draws, logp_and_gradient
 from tests.rewrites.test_late_folding import largest_constant
-from tests.support import function
+from tests.support import function, run_code
 
 pm = pytest.importorskip("pymc")
 from benchmarks.models import MODELS  # noqa: E402
@@ -48,6 +48,22 @@ def test_a_gaussian_process_keeps_no_dense_identity_or_mask():
     model = MODELS["marginal_gp"]()
     run = function(model.value_vars, [model.logp(), model.dlogp()], "NUMBA")
     assert largest_constant(run) == 400  # The data.
+
+
+def test_the_variable_leaves_the_order_of_pymcs_imports_alone():
+    code = """
+        import sys
+        from pytensor_compat.import_hooks import when_imported
+        when_imported("pytensor", lambda module: print("pymc.pytensorf" in sys.modules))
+        import pymc as pm
+        import pytensor_compat as pc
+        with pm.Model() as model:
+            pm.Normal("x")
+        model.dlogp()
+        print([record.title.split()[0] for record in pc.explain()])
+    """
+    found = run_code(code, env={"PYTENSOR_COMPAT": "1"})
+    assert found.splitlines() == ["False", "['simplifying', 'differentiating']"]
 
 
 def small_model(seed=0, rows=40):
