@@ -1,6 +1,7 @@
 """Freezing, editing, and the shim's cost on a first compile: `python -m benchmarks.graphs`."""
 
 import gc
+import itertools
 import tracemalloc
 from functools import partial
 from typing import Any
@@ -134,9 +135,12 @@ def beside_upstream() -> None:
 def first_compile() -> None:
     mode = Mode(VMLinker(use_cloop=False, c_thunks=False), "fast_run")
 
+    # A new graph each time, or stock would find an earlier op interned, with what that has cached.
+    factors = itertools.count(2.0)
+
     def compiled() -> Any:
         (x, y), body = graph(60)
-        op = OpFromGraph([x, y], [body.cumsum()])
+        op = OpFromGraph([x, y], [body.cumsum() * next(factors)])
         steps = pytensor.scan(lambda s: op(s, y), outputs_info=[x], n_steps=3, return_updates=False)
         function = pytensor.function([x, y], pt.grad(steps.sum(), x), mode=mode)
         function(np.ones(3), np.ones(3))
@@ -147,7 +151,7 @@ def first_compile() -> None:
             return compiled()
 
     with pytensor.config.change_flags(mode=mode):
-        times = best_of(5, stock=compiled, shim=shimmed)
+        times = best_of(9, stock=compiled, shim=shimmed)
         verdict(
             "first compile of nested graphs, shim / stock",
             times["shim"] / times["stock"],
