@@ -18,7 +18,7 @@ from pytensor.tensor.type import TensorType
 _COPIED_UP_TO = 10**6
 _HEADER_WORDS = 5  # meminfo, parent, nitems, itemsize, data
 #: Change this with the layout: it is in the key of what Numba's own cache keeps.
-VERSION = 1
+VERSION = 2
 
 
 def _stable(value: Any) -> np.ndarray:

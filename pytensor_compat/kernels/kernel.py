@@ -82,9 +82,11 @@ class Kernel(CPUDispatcher):
         self._named_rewrites = outer_mode.current()
         self.parameters = _names("x", len(graph.inputs) - len(hidden_types))
         hidden = _names("c", len(hidden_types))
-        body = [f"{', '.join(hidden)}, = read_constants(table)"] if hidden else []
+        # Numba finds the types of one tuple sooner than those of as many arguments.
+        body = [f"{', '.join(['table', *self.parameters])}, = arguments"]
+        body += [f"{', '.join(hidden)}, = read_constants(table)"] if hidden else []
         body.append(f"return body({', '.join(self.parameters + hidden)})")
-        function = _function("frozen_kernel", ["table", *self.parameters], body, {})
+        function = _function("frozen_kernel", ["*arguments"], body, {})
         options = {"nopython": True, "no_cfunc_wrapper": True}
         super().__init__(function, {}, options, machine_code.Compiler)
 
@@ -175,7 +177,8 @@ class BoundKernel(functools.partial[Any]):
         kernel, table = self.func, self.table
 
         def call(typing_context: Any, arguments: Any) -> Any:
-            types = (numba.types.intp, *map(numba.types.unliteral, arguments))
+            own = list(map(numba.types.unliteral, arguments))
+            types = (numba.types.BaseTuple.from_types([numba.types.intp, *own]),)
             with global_compiler_lock:
                 kernel.compile(types)
             result = kernel.overloads[types]
@@ -190,12 +193,13 @@ class BoundKernel(functools.partial[Any]):
                     pointer, convention.get_function_type(returned, types).as_pointer()
                 )
                 given = [cgutils.intp_t(table.address), *cgutils.unpack_tuple(builder, values[0])]
-                status, value = convention.call_function(builder, callee, returned, types, given)
+                packed = [context.make_tuple(builder, types[0], given)]
+                status, value = convention.call_function(builder, callee, returned, types, packed)
                 with cgutils.if_unlikely(builder, status.is_error):
                     convention.return_status_propagate(builder, status)
                 return value
 
-            return returned(numba.types.Tuple(types[1:])), generate
+            return returned(numba.types.Tuple(own)), generate
 
         packed = "".join(f"{name}, " for name in kernel.parameters)
         scope = {"call": numba.extending.intrinsic(call)}
