@@ -22,7 +22,6 @@ from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node
 from frozen_graph.payload import Payload
 from frozen_graph.traversal import copy_paths, same_op
-from pytensor_compat import lines
 from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.model import Body, Mark, NodeLabel
 from pytensor_compat.conversion.payloads import data_in, data_payload, tensor_type_payload, type_in
@@ -44,18 +43,15 @@ class Loose(NamedTuple):
 
 
 def suits(mode: Any) -> bool:
-    """Whether to hide the rows for a mode.
-
-    Unknown lengths leave a few scalar nodes behind, which are free only inside a kernel. And
-    3.0 has a faulty rewrite, ``local_add_of_sparse_write``, that only a static length stops.
-    """
-    return not lines.LEGACY and "numba" in mode.linker.required_rewrites
+    """Unknown lengths leave a few scalar nodes behind, which are free only inside a kernel."""
+    return "numba" in mode.linker.required_rewrites
 
 
 class BroadcastWatch(Feature):
     """Notes a rewrite that gives an axis of unknown length a length of one.
 
     If that axis is the rows, the rewrite is faulty, and the static length would have stopped it.
+    PyTensor 3.0 has one, ``local_add_of_sparse_write``.
     """
 
     def __init__(self) -> None:

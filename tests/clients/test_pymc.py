@@ -110,7 +110,7 @@ def test_predictive_sampling_and_the_log_likelihood(folder):
     assert_same_under_shim(lambda: predictions(small_model(), trace), folder)
 
 
-@pytest.mark.skipif(lines.LEGACY, reason="rows are hidden from 3.1 on")
+@pytest.mark.skipif(lines.LEGACY, reason="its default mode is C, so PyMC's steps see the rows")
 def test_a_whole_fit_on_another_number_of_rows_compiles_no_kernel():
     pytest.importorskip("nutpie")
 

@@ -12,11 +12,8 @@ from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.raise_op import CheckAndRaise
 
 import pytensor_compat as pc
-from pytensor_compat.lines import LEGACY
 from pytensor_compat.memo import rows
-from tests.support import function, last_steps, loop
-
-pytestmark = pytest.mark.skipif(LEGACY, reason="rows are hidden from 3.1 on")
+from tests.support import PY, function, last_steps, loop
 
 
 @pytest.fixture
@@ -128,13 +125,15 @@ STEPS = {
 @settings(max_examples=15)
 @given(st.lists(st.sampled_from(sorted(STEPS)), min_size=1, max_size=4))
 def test_values_and_gradients_equal_stocks_for_any_number_of_rows(in_python, names):
+    mode = PY.excluding("local_add_of_sparse_write")  # It fails on stock 3.0.7.
+
     def results():
         found, x = [], pt.dscalar("x")
         for n in (70, 71, 140):
             v = pt.sin(x + data(n))
             for name in names:
                 v = STEPS[name](v, n)
-            found += function([x], [v, pytensor.grad(pt.tanh(v).sum(), x)])(0.3)
+            found += function([x], [v, pytensor.grad(pt.tanh(v).sum(), x)], mode)(0.3)
         return np.hstack(found)
 
     expected = results()
