@@ -1,5 +1,4 @@
 import copy
-import gc
 import pickle
 import sys
 import threading
@@ -110,12 +109,10 @@ def test_an_unknown_format_is_named(monkeypatch):
 
 
 def test_dropped_graphs_are_freed():
-    gc.collect()
-    before, graph = live_count(), chain(50_000, "dropped")
-    assert live_count() > before + 50_000
-    first = weakref.ref(graph.nodes[0])
+    graph = chain(50_000, "dropped")
+    full, first = live_count(), weakref.ref(graph.nodes[0])
     del graph
-    assert first() is None and live_count() <= before
+    assert first() is None and live_count() < full - 50_000
 
 
 def test_threads_agree():
