@@ -16,11 +16,10 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.scalar.basic import Composite, Pow, ScalarType
 from pytensor.scan.op import Scan
-from pytensor.tensor.basic import Alloc, AllocDiag, AllocEmpty
+from pytensor.tensor.basic import AllocDiag
 from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.pad import Pad
-from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.signal.conv import Convolve1d
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 from pytensor.tensor.type import TensorType
@@ -41,10 +40,11 @@ from pytensor_compat.conversion.payloads import (
 from pytensor_compat.memo.data import SHORT, is_plain
 from pytensor_compat.memo.erasing import Eraser
 from pytensor_compat.memo.lifting import Policy, as_inputs, lift_data
+from pytensor_compat.memo.rows import FIRST_LENGTH
 
 #: Numba unrolls a convolution whose filter has a short, known length.
 _SHORT_FILTER = 64
-_FIRST_LENGTH = {AllocEmpty: 0, Alloc: 1, SpecifyShape: 1, Subtensor: 1, IncSubtensor: 2}
+_FIRST_LENGTH = {**FIRST_LENGTH, Subtensor: 1, IncSubtensor: 2}
 _WIDER = {
     "uint8": "uint32",
     "uint16": "uint32",

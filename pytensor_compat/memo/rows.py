@@ -32,7 +32,8 @@ from pytensor_compat.ops.exact_constants import same_bytes
 
 #: Rewrites and Numba make faster code for a short axis whose length they know.
 FEW_ROWS = 64
-_FIRST_LENGTH = {AllocEmpty: 0, Alloc: 1, SpecifyShape: 1}
+#: The position from which all of an op's inputs are lengths.
+FIRST_LENGTH = {AllocEmpty: 0, Alloc: 1, SpecifyShape: 1}
 
 
 class Loose(NamedTuple):
@@ -155,7 +156,7 @@ class _Counts:
                 return self.length(value.item())
             return operand
 
-        first = _FIRST_LENGTH.get(type(node.op.value.thing), len(operands))
+        first = FIRST_LENGTH.get(type(node.op.value.thing), len(operands))
         return (*operands[:first], *map(wide, operands[first:]))
 
 
