@@ -1,4 +1,5 @@
 import copy
+import gc
 import pickle
 import sys
 import threading
@@ -109,10 +110,12 @@ def test_an_unknown_format_is_named(monkeypatch):
 
 
 def test_dropped_graphs_are_freed():
-    graph = chain(50_000, "dropped")
+    gc.collect()
+    before, graph = live_count(), chain(50_000, "dropped")
     full, first = live_count(), weakref.ref(graph.nodes[0])
     del graph
-    assert first() is None and live_count() < full - 50_000
+    assert first() is None and live_count() <= before
+    assert full > live_count() + 50_000  # Not `before`, which may count other tests' garbage.
 
 
 def test_threads_agree():
