@@ -40,6 +40,12 @@ def test_new_data_with_any_number_of_rows_reuse_the_kernel():
         assert last_steps()["kernel"].outcome == "hit", pc.explain()[-1]
 
 
+def test_few_rows_share_a_kernel_of_their_own():
+    grouped(0, 37)
+    grouped(1, 64)
+    assert last_steps()["kernel"].outcome == "hit", pc.explain()[-1]
+
+
 def test_so_do_loops_and_batched_inner_graphs():
     a, v = pt.dscalar("a"), pt.dvector("v")
     for rows in (20, 300):
