@@ -21,7 +21,7 @@ import pytensor_compat as pc
 from benchmarks.measuring import best_of, heading, per_call, verdict
 from frozen_graph.interning import live_count
 from frozen_graph.nodes import FrozenApply
-from pytensor_compat import lines
+from pytensor_compat.upstream import lines
 
 
 def graph(size: int) -> tuple[list[Any], Any]:

@@ -15,7 +15,7 @@ from pytensor.graph.fg import FunctionGraph
 
 import pytensor_compat as pc
 from benchmarks.models import MODELS
-from pytensor_compat.rewrites.recognition import restore_structure
+from pytensor_compat.late_folding.recognition import restore_structure
 
 N = 1000
 X, V, S = pt.dmatrix("X", shape=(N, N)), pt.dvector("v", shape=(N,)), pt.dscalar("s")

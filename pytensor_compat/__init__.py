@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pytensor_compat.collector import collecting_less
 
 if TYPE_CHECKING:
+    from pytensor_compat.cache.report import cache_info, explain
     from pytensor_compat.conversion.public import freeze, inner_graph, thaw
     from pytensor_compat.editing.rewriting import rewrite
     from pytensor_compat.editing.substitution import (
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
         independent_apply_nodes_between,
         is_in_ancestors,
     )
-    from pytensor_compat.memo.journal import cache_info, explain
     from pytensor_compat.ops.dropins import Blockwise, OpFromGraph, Scan
     from pytensor_compat.shim.switch import install, installed, uninstall
 
@@ -46,7 +46,7 @@ _HOMES = {
         "independent_apply_nodes_between",
         "is_in_ancestors",
     ),
-    "memo.journal": ("cache_info", "explain"),
+    "cache.report": ("cache_info", "explain"),
     "ops.dropins": ("Blockwise", "OpFromGraph", "Scan"),
     "shim.switch": ("install", "installed", "uninstall"),
 }

@@ -21,7 +21,7 @@ _cancel: Callable[[], None] | None = None
 
 def _print_report(pid: int) -> None:
     if os.getpid() == pid:  # Not again in each forked child.
-        from pytensor_compat.memo.journal import explain
+        from pytensor_compat.cache.report import explain
 
         print(explain(), file=sys.stderr)
 

@@ -16,7 +16,7 @@ from pytensor.link.vm import VMLinker
 from pytensor.tensor.blockwise import Blockwise
 
 import pytensor_compat as pc
-from pytensor_compat.lines import LEGACY
+from pytensor_compat.upstream.lines import LEGACY
 
 ROOT = Path(__file__).parent.parent
 PY = Mode(VMLinker(use_cloop=False, c_thunks=False), "fast_run")

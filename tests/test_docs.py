@@ -7,7 +7,7 @@ import re
 import pytest
 
 from frozen_graph import FrozenGraphError
-from pytensor_compat import lines
+from pytensor_compat.upstream import lines
 from tests.support import ROOT, python
 
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("design/*.md")])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 
-from pytensor_compat.memo.store import Store, default_folder
+from pytensor_compat.cache.store import Store, default_folder
 from pytensor_compat.options import VARIABLE, Options, parse_variable
 
 

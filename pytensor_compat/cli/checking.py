@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytensor
 
-from pytensor_compat import lines
 from pytensor_compat.cli.faults import FAULTS
 from pytensor_compat.options import VARIABLE
+from pytensor_compat.upstream import lines
 
 
 def _outcomes(side: str) -> dict[str, str]:

@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from pytensor_compat import startup
-from pytensor_compat.memo.store import Store
+from pytensor_compat.cache.store import Store
 from pytensor_compat.options import Options
 
 # What `python -m` itself calls. run_module would put __main__ back before exit handlers run.

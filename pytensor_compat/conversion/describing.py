@@ -13,12 +13,12 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.payload import Payload
-from pytensor_compat import lines
 from pytensor_compat.conversion import freezing, op_state, overrides
 from pytensor_compat.conversion.encoding import Encoder, is_a
 from pytensor_compat.conversion.model import Body, Draft, OpRecord
 from pytensor_compat.conversion.payloads import intern, type_in
 from pytensor_compat.conversion.provenance import package_of
+from pytensor_compat.upstream import lines
 
 # The commonest ops, whose other attributes all follow from their __props__.
 _COMPLETE_PROPS = (DimShuffle, Elemwise)

@@ -15,7 +15,6 @@ from frozen_graph.graph import FrozenFunctionGraph, assemble
 from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node
 from frozen_graph.payload import Payload
 from frozen_graph.traversal import first_free, postorder
-from pytensor_compat import lines
 from pytensor_compat.conversion import describing
 from pytensor_compat.conversion.model import Body, Labels, Mark, NodeLabel
 from pytensor_compat.conversion.payloads import (
@@ -26,6 +25,7 @@ from pytensor_compat.conversion.payloads import (
     type_payload,
 )
 from pytensor_compat.conversion.schedule import schedule
+from pytensor_compat.upstream import lines
 
 
 class UndeclaredInputError(MissingInputError, ValueError):

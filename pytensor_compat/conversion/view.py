@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, NoReturn
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph, Output
 
-from pytensor_compat import lines
 from pytensor_compat.conversion.model import Body
 from pytensor_compat.conversion.payloads import tags_of
 from pytensor_compat.conversion.readonly import (
@@ -22,6 +21,7 @@ from pytensor_compat.conversion.readonly import (
     seal,
 )
 from pytensor_compat.conversion.thawing import instantiate, mutable_graph, new_inputs
+from pytensor_compat.upstream import lines
 
 _MUTATORS = """add_client add_input add_output attach_feature change_node_input checkpoint
 import_node import_var remove_client remove_feature remove_input remove_node remove_output replace

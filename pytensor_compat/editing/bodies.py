@@ -8,10 +8,10 @@ from typing import Any
 from pytensor.graph.op import Op
 from pytensor.scalar.basic import ScalarOp
 
-from pytensor_compat import lines
 from pytensor_compat.conversion.describing import describe, holds_graph
 from pytensor_compat.conversion.model import Body, OpRecord
 from pytensor_compat.conversion.thawing import revive
+from pytensor_compat.upstream import lines
 
 
 def with_body(op: Op, body: Body, **changes: Any) -> Op:

@@ -17,12 +17,12 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
 from frozen_graph.graph import FrozenFunctionGraph
+from pytensor_compat.cache import report
+from pytensor_compat.cache.store import Store
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.conversion.model import Body
 from pytensor_compat.conversion.thawing import mutable_graph
 from pytensor_compat.kernels import hidden_arguments, machine_code
-from pytensor_compat.memo import journal
-from pytensor_compat.memo.store import Store
 from pytensor_compat.ops import outer_mode
 
 
@@ -52,7 +52,7 @@ class _StoredCode(NullCache):
         except Exception:
             pass  # Whatever is wrong with an entry, it is only a miss.
         if self.code:
-            self.kernel.note(journal.MISS, "no stored code fits these arguments' memory layout")
+            self.kernel.note(report.MISS, "no stored code fits these arguments' memory layout")
         self.kernel.generate()
         return None
 
@@ -63,7 +63,7 @@ class _StoredCode(NullCache):
         except (pickle.PicklingError, TypeError, AttributeError):
             content = None
         if content is None:
-            self.kernel.note(journal.BYPASS, "not stored: the code holds an address or an object")
+            self.kernel.note(report.BYPASS, "not stored: the code holds an address or an object")
             return
         self.code[repr(signature)] = content
         self.store.write(self.name, pickle.dumps(self.code))
@@ -77,7 +77,7 @@ class Kernel(CPUDispatcher):
 
     def __init__(self, graph: FrozenFunctionGraph, hidden_types: Sequence[Any]) -> None:
         self.graph, self.hidden_types = graph, hidden_types
-        self.record: journal.Record | None = None
+        self.record: report.Record | None = None
         self.stock_key: str | None = None
         self._named_rewrites = outer_mode.current()
         self.parameters = _names("x", len(graph.inputs) - len(hidden_types))
@@ -136,13 +136,13 @@ class Kernel(CPUDispatcher):
 
     def note(self, outcome: str, reason: str) -> None:
         if self.record is not None:
-            self.record.steps.append(journal.Step("kernel", outcome, reason))
+            self.record.steps.append(report.Step("kernel", outcome, reason))
 
     def _compilation_chain_init_hook(self) -> None:
         """Compiling loads Numba's extensions anyway, and running stored code needs none."""
 
     def compile(self, signature: Any) -> Any:
-        with journal.compiling("a kernel", self.record) as (record, _), collecting_less():
+        with report.compiling("a kernel", self.record) as (record, _), collecting_less():
             with record.timing("Numba"):
                 return super().compile(signature)
 

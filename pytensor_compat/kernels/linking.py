@@ -18,19 +18,19 @@ from pytensor.scalar.basic import ScalarType
 from pytensor.tensor.random.type import RandomGeneratorType
 from pytensor.tensor.type import TensorType
 
-from pytensor_compat import lines
+from pytensor_compat.cache import environment, key, memory, report
+from pytensor_compat.cache.fingerprint import UnkeyableError
+from pytensor_compat.cache.lookup import Bypass
+from pytensor_compat.cache.misses import explain_miss
 from pytensor_compat.conversion.op_state import attributes_of
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.conversion.provenance import package_of
-from pytensor_compat.kernels.generalizing import generalize
 from pytensor_compat.kernels.hidden_arguments import Table
 from pytensor_compat.kernels.kernel import BoundKernel, Kernel
-from pytensor_compat.memo import environment, journal, key, shelves
-from pytensor_compat.memo.fingerprint import UnkeyableError
-from pytensor_compat.memo.misses import explain_miss
-from pytensor_compat.memo.recall import Bypass
 from pytensor_compat.ops import outer_mode
 from pytensor_compat.options import in_force
+from pytensor_compat.parameters.kernel_inputs import generalize
+from pytensor_compat.upstream import lines
 
 _DISPATCH = "pytensor.link.numba.dispatch.basic"
 _MOST_ARGUMENTS = 900  # Numba refuses a tuple of over 1000.
@@ -120,32 +120,32 @@ def _find(request: _Request) -> tuple[Kernel, str, str]:
         name = key.Key.of(request, INGREDIENTS)
     except UnkeyableError as error:
         raise Bypass(str(error)) from error
-    store, file = shelves.store if request.portable else None, f"{name.digest}.kernel"
-    known = shelves.kernels.get(name.digest)
+    store, file = memory.store if request.portable else None, f"{name.digest}.kernel"
+    known = memory.kernels.get(name.digest)
     if isinstance(known, str):
         raise Bypass(known)
     if known is not None and (store is None or known.is_kept_in(store)):
-        return known, journal.HIT, ""
-    if store is not None and (code := shelves.load(file, {})):
-        kernel, outcome, reason = Kernel(request.graph, request.hidden_types), journal.DISK_HIT, ""
+        return known, report.HIT, ""
+    if store is not None and (code := memory.load(file, {})):
+        kernel, outcome, reason = Kernel(request.graph, request.hidden_types), report.DISK_HIT, ""
     else:
         try:
-            kernel, code, outcome = _new_kernel(request), {}, journal.MISS
+            kernel, code, outcome = _new_kernel(request), {}, report.MISS
         except Bypass as bypass:
-            shelves.kernels.put(name.digest, str(bypass))
+            memory.kernels.put(name.digest, str(bypass))
             raise
         reason = explain_miss("kernel", name, request.graph, store is not None)
     if store is not None:
         kernel.keep_in(store, file, code)
     else:
         kernel.keep_in_stock_cache()
-    shelves.kernels.put(name.digest, kernel)
+    memory.kernels.put(name.digest, kernel)
     return kernel, outcome, reason
 
 
 def bound_kernel(fgraph: FunctionGraph) -> BoundKernel | None:
     """The compiled form of a graph, or None if it has to take the stock path."""
-    with journal.compiling("a graph") as (record, _), global_compiler_lock:
+    with report.compiling("a graph") as (record, _), global_compiler_lock:
         try:
             _check(fgraph)
             try:
@@ -157,7 +157,7 @@ def bound_kernel(fgraph: FunctionGraph) -> BoundKernel | None:
             table = Table(values, [type_in(i.type) for i in graph.inputs[len(fgraph.inputs) :]])
             kernel, outcome, reason = _find(_Request(graph, table.types))
         except Bypass as bypass:
-            record.steps.append(journal.Step("kernel", journal.BYPASS, str(bypass)))
+            record.steps.append(report.Step("kernel", report.BYPASS, str(bypass)))
             return None
         kernel.record = record
         kernel.note(outcome, reason)

@@ -10,9 +10,9 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.tensor.shape import Shape_i
 
-from pytensor_compat import lines
 from pytensor_compat.ops.core_shapes import core_lengths
 from pytensor_compat.patching import Replacement, constant
+from pytensor_compat.upstream import lines
 
 
 def _infer_shape(self: Any, *arguments: Any, **keywords: Any) -> list[tuple[Variable, ...]]:

@@ -20,12 +20,12 @@ from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenInput
 from frozen_graph.payload import Payload
 from frozen_graph.traversal import ancestry
-from pytensor_compat import lines
 from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.freezing import capture
 from pytensor_compat.conversion.payloads import type_in, type_payload
 from pytensor_compat.conversion.thawing import instantiate, revive
 from pytensor_compat.editing.substitution import substitute
+from pytensor_compat.upstream import lines
 
 
 class CoreLength(NamedTuple):

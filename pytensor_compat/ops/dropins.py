@@ -10,7 +10,6 @@ from pytensor.graph.op import Op
 from pytensor.scan import op as scan_op
 from pytensor.tensor import blockwise, optimize
 
-from pytensor_compat import lines
 from pytensor_compat.conversion.describing import describe, holds_graph, stock_class
 from pytensor_compat.conversion.freezing import body_between, node_order
 from pytensor_compat.conversion.thawing import revive
@@ -18,6 +17,7 @@ from pytensor_compat.import_hooks import when_imported
 from pytensor_compat.ops import backends, batching, holding
 from pytensor_compat.ops.deep_graphs import with_room_to_recurse
 from pytensor_compat.patching import set_attribute, set_handler
+from pytensor_compat.upstream import lines
 
 
 def _frozen(op: Op) -> Op:

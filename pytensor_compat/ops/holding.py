@@ -15,7 +15,6 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.scan.op import Scan
 from pytensor.tensor.optimize import ScipyWrapperOp
 
-from pytensor_compat import lines
 from pytensor_compat.conversion import op_state
 from pytensor_compat.conversion.describing import describe, stock_class
 from pytensor_compat.conversion.freezing import body_from
@@ -24,6 +23,7 @@ from pytensor_compat.conversion.thawing import mutable_graph
 from pytensor_compat.ops import outer_mode
 from pytensor_compat.ops.deep_graphs import with_room_to_recurse
 from pytensor_compat.patching import Replacement, constant
+from pytensor_compat.upstream import lines
 
 _holders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 

@@ -10,15 +10,15 @@ from typing import Any
 
 from pytensor.compile.mode import get_mode
 
-from pytensor_compat import lines
+from pytensor_compat.cache import report
 from pytensor_compat.collector import collecting_less
-from pytensor_compat.memo import journal
 from pytensor_compat.ops import holding, outer_mode
 from pytensor_compat.options import in_force
 from pytensor_compat.shim import verifying
+from pytensor_compat.upstream import lines
 
 # From the rewriting of a function to its linking: its record, and its graph as it was.
-_under_way: weakref.WeakKeyDictionary[Any, tuple[journal.Record, Any]] = weakref.WeakKeyDictionary()
+_under_way: weakref.WeakKeyDictionary[Any, tuple[report.Record, Any]] = weakref.WeakKeyDictionary()
 
 
 def _title(inputs: Any, outputs: Any) -> str:
@@ -35,7 +35,7 @@ def prepare_fgraph(stock: Any) -> Any:
     ) -> Any:
         if (options := in_force()) is None:
             return stock(inputs, outputs, more, fgraph, *rest, **keywords)
-        with journal.compiling(_title(inputs, outputs)) as (record, is_outermost):
+        with report.compiling(_title(inputs, outputs)) as (record, is_outermost):
             if is_outermost:
                 _under_way[fgraph] = record, verifying.snapshot(fgraph) if options.verify else None
             return stock(inputs, outputs, more, fgraph, *rest, **keywords)
@@ -52,7 +52,7 @@ def create(stock: Any) -> Any:
         title = f"a copy of {_title(maker.inputs, maker.outputs)}"
         # Before 3.1, inner graphs are compiled while the outer one is linked.
         named = outer_mode.named_in(mode) if lines.LEGACY else None
-        with journal.compiling(title, record) as (record, is_outermost), collecting_less():
+        with report.compiling(title, record) as (record, is_outermost), collecting_less():
             with outer_mode.inherited(named), record.timing("linking" if is_outermost else ""):
                 function = stock(maker, *arguments, **keywords)
         for node in maker.fgraph.apply_nodes if lines.LEGACY else ():

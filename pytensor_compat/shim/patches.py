@@ -11,22 +11,15 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.scalar.basic import ScalarOp
 from pytensor.scan.op import Scan
 
-from pytensor_compat import lines
+from pytensor_compat.cache import graphs, model_steps, rewriter
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.conversion.freezing import body_between, body_from
-from pytensor_compat.memo import building, recall, rewriting
-from pytensor_compat.ops import (
-    backends,
-    batching,
-    deep_graphs,
-    exact_constants,
-    holding,
-    inlining,
-    random_graphs,
-)
+from pytensor_compat.fixes import exact_constants, random_graphs
+from pytensor_compat.late_folding import passes as late_folding
+from pytensor_compat.ops import backends, batching, deep_graphs, holding, inlining
 from pytensor_compat.patching import Replacement, constant
-from pytensor_compat.rewrites import late_folding
 from pytensor_compat.shim import compiling
+from pytensor_compat.upstream import lines
 
 
 class Patch(NamedTuple):
@@ -109,9 +102,9 @@ def _randomness() -> Iterator[Patch]:
 
 def _compiles() -> Iterator[Patch]:
     maker, linker = _path(lines.FunctionMaker), "pytensor.link.numba.linker:NumbaLinker"
-    yield Patch("pytensor.compile.mode:Mode", "optimizer", rewriting.optimizer, "the memo")
+    yield Patch("pytensor.compile.mode:Mode", "optimizer", rewriter.optimizer, "the memo")
     yield Patch(
-        "pytensor.graph.rewriting.basic", "_logger", recall.FailureLog, "see failed rewrites"
+        "pytensor.graph.rewriting.basic", "_logger", graphs.FailureLog, "see failed rewrites"
     )
     yield Patch(maker, "prepare_fgraph", compiling.prepare_fgraph, "start a compile's record")
     yield Patch(maker, "create", compiling.create, "carry the mode inward, and verify")
@@ -157,20 +150,20 @@ def _clients() -> Iterator[tuple[str, Patch]]:
     why = "remember what is done to a model's graph before it is compiled"
     core, helpers = "pymc.model.core", "pymc.pytensorf"
     for target, name, replacement in (
-        (helpers, "rewrite_graph", building.rewrite_graph),
-        (core, "gradient", building.gradient),
-        ("pytensor", "grad", building.gradient),
-        (f"{core}:Model", "dlogp", building.remembering),
+        (helpers, "rewrite_graph", model_steps.rewrite_graph),
+        (core, "gradient", model_steps.gradient),
+        ("pytensor", "grad", model_steps.gradient),
+        (f"{core}:Model", "dlogp", model_steps.remembering),
         (f"{core}:Model", "logp", lambda stock: collecting_less()(stock)),
-        (f"{core}:ValueGradFunction", "__init__", building.remembering),
+        (f"{core}:ValueGradFunction", "__init__", model_steps.remembering),
     ):
         # Not on "pymc", which is half imported when its import of PyTensor installs the shim.
         yield core, Patch(target, name, replacement, why)
     for target, name, replacement in (
-        ("pytensor.graph", "rewrite_graph", building.rewrite_graph),
-        ("pytensor.gradient", "grad", building.gradient),
-        ("pytensor.tensor", "grad", building.gradient),
-        ("nutpie.compile_pymc", "_make_functions", building.remembering),
+        ("pytensor.graph", "rewrite_graph", model_steps.rewrite_graph),
+        ("pytensor.gradient", "grad", model_steps.gradient),
+        ("pytensor.tensor", "grad", model_steps.gradient),
+        ("nutpie.compile_pymc", "_make_functions", model_steps.remembering),
     ):
         yield "nutpie.compile_pymc", Patch(target, name, replacement, why)
     why, callbacks = "these take seconds to compile", "kernels.nutpie_callbacks"

@@ -11,14 +11,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from frozen_graph.traversal import postorder
-from pytensor_compat import lines
+from pytensor_compat.cache import memory, report
+from pytensor_compat.cache.store import Store, default_folder
 from pytensor_compat.import_hooks import when_imported
-from pytensor_compat.memo import journal, shelves
-from pytensor_compat.memo.store import Store, default_folder
 from pytensor_compat.ops import dropins, holding
 from pytensor_compat.options import VARIABLE, Options, installed_options, set_installed
 from pytensor_compat.patching import Undo, constant, set_attribute, set_handler
 from pytensor_compat.shim import patches
+from pytensor_compat.upstream import lines
 
 _undo: list[Undo] = []
 _lock = threading.RLock()
@@ -95,7 +95,7 @@ def _patch_everything() -> None:
         raise
     inherited = os.environ.get(VARIABLE)
     _undo.append(lambda: _export(inherited))
-    journal.reset()
+    report.reset()
 
 
 def _unpatch() -> None:
@@ -119,12 +119,12 @@ def _switch(options: Options | None) -> None:
     with _lock:
         if options is None:
             _unpatch()
-            shelves.clear_memory()
+            memory.clear_memory()
         else:
             if not _undo:
                 _patch_everything()
             _export(options.spelling())  # For the processes that this one starts.
-        shelves.use_store(store)
+        memory.use_store(store)
         set_installed(options)
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from pytensor.compile.io import In, Out
 from pytensor.graph.fg import FunctionGraph
 
-from pytensor_compat import lines
 from pytensor_compat.conversion.encoding import is_sparse
 from pytensor_compat.conversion.freezing import node_order
 from pytensor_compat.options import stock_path
+from pytensor_compat.upstream import lines
 
 
 class VerificationError(AssertionError):

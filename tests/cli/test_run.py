@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from pytensor_compat import lines
+from pytensor_compat.upstream import lines
 from tests.support import python
 
 RUN = ("-m", "pytensor_compat", "run")

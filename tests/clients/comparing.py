@@ -3,7 +3,7 @@ import pytensor
 from numpy.testing import assert_allclose
 
 import pytensor_compat as pc
-from pytensor_compat.memo import shelves
+from pytensor_compat.cache import memory
 from tests import support
 
 # Python runs a fused loop one element at a time.
@@ -30,6 +30,6 @@ def assert_same_under_shim(results, folder=False, rtol=1e-7):
     for verify in (False, False, True):
         pc.install(cache=folder, late_folding=True, verify=verify)
         if folder:
-            shelves.clear_memory()
+            memory.clear_memory()
         assert_allclose(results(), expected, rtol=rtol, atol=1e-8)
     assert pc.cache_info().hits

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pytensor_compat as pc
-from pytensor_compat import lines
-from pytensor_compat.memo import shelves
+from pytensor_compat.cache import memory
+from pytensor_compat.upstream import lines
 from tests.clients.comparing import PY, assert_same_under_shim, draws, logp_and_gradient
-from tests.rewrites.test_late_folding import largest_constant
+from tests.late_folding.test_late_folding import largest_constant
 from tests.support import function, run_code
 
 pm = pytest.importorskip("pymc")
@@ -25,7 +25,7 @@ def test_six_models_give_stocks_logp_and_gradient_and_a_refit_compiles_nothing(b
     pc.install(cache=folder)
     outcomes = []
     for case, values in zip(cases, expected, strict=True):
-        shelves.clear_memory()
+        memory.clear_memory()
         misses = pc.cache_info().misses
         assert_allclose(logp_and_gradient(build(*case), "NUMBA"), values, rtol=1e-6, atol=1e-7)
         (kernel,) = [step for step in pc.explain()[-1].steps if step.stage == "kernel"]

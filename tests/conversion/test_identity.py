@@ -15,7 +15,7 @@ from pytensor.graph.op import Op
 from pytensor.tensor.elemwise import Elemwise
 
 import pytensor_compat as pc
-from pytensor_compat import lines
+from pytensor_compat.upstream import lines
 from tests.support import PY, VALUES, build, draw, function, loop, recipes, run_code, vectors
 
 OVERRIDE = "pullback" if lines.PULLBACK == "pullback" else "lop_overrides"

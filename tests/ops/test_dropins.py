@@ -14,7 +14,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.math import Dot
 
 import pytensor_compat as pc
-from pytensor_compat import lines
+from pytensor_compat.upstream import lines
 from tests.conversion.test_identity import scaled
 from tests.support import VALUES, build, function, loop, printed, recipes, run_code, vectors
 

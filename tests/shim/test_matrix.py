@@ -16,7 +16,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.optimize import minimize, root
 
 import pytensor_compat as pc
-from pytensor_compat import lines
+from pytensor_compat.upstream import lines
 from tests.support import function, loop, printed
 
 VALUE = np.array([0.5, -1.0])

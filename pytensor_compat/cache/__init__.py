@@ -1,0 +1,1 @@
+"""Remembering compiles: the key, one lookup, memory, the folder and the report."""

@@ -1,1 +1,0 @@
-"""Remembering rewritten graphs, in memory and on disk."""

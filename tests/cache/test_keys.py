@@ -1,0 +1,261 @@
+"""Pairs that differ in one thing never share a result."""
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.io import In
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+from pytensor.graph.rewriting.basic import PatternNodeRewriter, in2out, node_rewriter
+
+import pytensor_compat as pc
+from pytensor_compat.options import stock_path
+from tests.support import (
+    PY,
+    VALUES,
+    build,
+    draw,
+    function,
+    last_steps,
+    leaves,
+    loop,
+    python,
+    recipes,
+    run_code,
+    vectors,
+)
+
+pytestmark = pytest.mark.usefixtures("shim")
+modes = pytest.mark.parametrize("mode", [PY, "NUMBA"], ids=["python", "numba"])
+DATA = np.random.default_rng(0).normal(size=1001)
+
+
+def one_byte_changed(array, i):
+    array = array.copy()
+    array.view("uint8")[array.nbytes // 2] ^= 16 * i
+    return array
+
+
+def indices(i):
+    return np.array([*range(19), 3 if i else 19])
+
+
+PAIRS = {
+    "a byte of the data": lambda x, i: x[0] * one_byte_changed(DATA, i),
+    "a byte of a uniform array": lambda x, i: x[0] * one_byte_changed(np.ones(100), i),
+    "a byte inside an op": lambda x, i: OpFromGraph(
+        [v := x.type()], [v[0] * one_byte_changed(DATA, i)]
+    )(x),
+    "data inside a loop": lambda x, i: loop(lambda a: pt.sin(a * (DATA + i)).sum(), sequences=[x]),
+    "a signed zero": lambda x, i: pt.arctan2(np.float64([0.0, -0.0][i]), -x),
+    "a dtype": lambda x, i: x.astype("float32")[0] * DATA.astype(["float32", "float64"][i]),
+    "a typed number": lambda x, i: pt.exp(x * [17.0, 19.0][i]),
+    "a computed number": lambda x, i: pt.exp(x) * (DATA + i).mean(),
+    "duplicate indices": lambda x, i: pt.zeros(20)[indices(i)].inc(x)[indices(i)],
+    "duplicates in a gradient": lambda x, i: pt.grad((x[indices(i)] ** 2).sum(), x),
+    "negative indices": lambda x, i: x[indices(0) - 3 * i],
+    "a mask": lambda x, i: x[DATA[i : 20 + i] > 0] * 2,
+    "a mask of one": lambda x, i: x[np.arange(20) <= i] + x[0],
+    "a check of the data": lambda x, i: pt.switch((pt.constant(abs(DATA) - i) >= 0).all(), x, -x),
+    "an overflow in the data": lambda x, i: x[0] * pt.log(pt.exp(pt.constant(DATA + 1000 * i))),
+    "a length": lambda x, i: (
+        (x[0] * DATA[: 900 + i]).mean() + pt.grad((x[0] + DATA[: 900 + i]).sum(), x)
+    ),
+}
+
+
+@modes
+@pytest.mark.parametrize("make", PAIRS.values(), ids=PAIRS)
+def test_each_of_a_pair_gets_stocks_result(make, mode):
+    x, value = pt.dvector("x"), np.linspace(0.1, 1, 20)
+    for i in (0, 1, 0):
+        with stock_path():
+            expected = function([x], make(x, i))(value)
+        result = function([x], make(x, i), mode)(value)
+        assert result.dtype == expected.dtype
+        assert_allclose(result, expected, rtol=1e-6 if result.dtype == "float32" else 1e-13)
+    assert pc.cache_info().misses < 3 or pc.cache_info().hits
+
+
+def test_one_byte_of_hidden_data_reaches_the_result():
+    x = pt.dscalar("x")
+    first, second = (function([x], x * one_byte_changed(DATA, i))(1.0) for i in (0, 1))
+    assert (first != second).sum() == 1 and last_steps()["rewriting"].outcome == "hit"
+
+
+def test_a_tag_that_a_rewrite_reads():
+    def factor(lower):
+        L = pt.dmatrix("L")
+        if lower:
+            L.tag.lower_triangular = True
+        return function([L], pt.linalg.cholesky(L.dot(L.T)))([[1.0, 2.0], [0.0, 3.0]])
+
+    with stock_path():
+        expected = [factor(True), factor(False)]
+    assert_allclose([factor(True), factor(False)], expected)
+    assert pc.cache_info().hits == 0
+
+
+@modes
+def test_a_mutable_input(mode):
+    x = pt.dvector("x")
+    function([In(x, mutable=True)], pt.exp(x), mode)
+    function([x], pt.exp(x), mode)(value := np.zeros(3))
+    assert not value.any() and "protected inputs" in last_steps()["rewriting"].reason
+
+
+@modes
+def test_an_update(mode):
+    state = pytensor.shared(np.zeros(2))
+    function([], [], mode, updates={state: state + 1})()
+    assert_allclose(function([], [state + 1], mode)(), [[2, 2]])
+    assert_allclose(state.get_value(), [1, 1])
+
+
+@modes
+def test_a_generators_seed(mode):
+    for seed in (1, 2):
+        rng = pytensor.shared(np.random.default_rng(seed))
+        following, noise = draw(rng)
+        run = function([], noise, mode, updates={rng: following})
+        assert_allclose([run(), run()], np.random.default_rng(seed).normal(size=2))
+    assert last_steps()["rewriting"].outcome == "hit"
+
+
+def test_a_config_flag():
+    x = pt.dvector("x")
+    function([x], pt.exp(x), "NUMBA")
+    with pytensor.config.change_flags(numba__fastmath=False):
+        function([x], pt.exp(x), "NUMBA")
+    assert all("config (numba__fastmath)" in step.reason for step in last_steps().values())
+
+
+FACTOR = 2.0
+
+
+@node_rewriter([pt.sin])
+def scale_by_global(fgraph, node):
+    return [node.inputs[0] * FACTOR]
+
+
+def test_a_new_rewrite_and_a_global_that_it_reads(register, monkeypatch):
+    x = pt.dscalar("x")
+
+    def result():
+        return function([x], pt.sin(x))(1.0)
+
+    assert_allclose(result(), np.sin(1))
+    register(in2out(scale_by_global))
+    assert result() == 2 and "rewrites (test_rewrite)" in last_steps()["rewriting"].reason
+    assert result() == 2 and last_steps()["rewriting"].outcome == "hit"
+    monkeypatch.setitem(globals(), "FACTOR", 3.0)
+    assert result() == 3
+    for op, reference in ((pt.exp, np.exp), (pt.cos, np.cos)):
+        register(in2out(PatternNodeRewriter((pt.sin, "x"), (op, "x"))))
+        assert_allclose(result(), reference(1))
+
+
+def test_a_failed_rewrite_is_never_stored(register, caplog):
+    register(in2out(node_rewriter([pt.sin])(lambda fgraph, node: 1 / 0)))
+    x = pt.dscalar("x")
+    with pytensor.config.change_flags(on_opt_error="warn"):
+        for _ in range(2):
+            assert function([x], pt.sin(x))(0.0) == 0
+    assert (
+        pc.cache_info() == (0, 0, 0, 2) and "a rewrite failed" in last_steps()["rewriting"].reason
+    )
+
+
+def scaling_op(factor):
+    class Scale(Op):
+        __props__ = ()
+
+        def make_node(self, x):
+            return Apply(self, [x], [x.type()])
+
+        def perform(self, node, inputs, outputs):
+            outputs[0][0] = np.asarray(inputs[0] * factor * FACTOR)
+
+    return Scale()
+
+
+def test_two_closures_with_one_name_and_a_global_that_an_op_reads(monkeypatch):
+    x, one = pt.dscalar("x"), pt.constant(np.float64(1))
+    ops = [scaling_op(1), scaling_op(5)]
+    assert [function([x], x + op(one))(0.0) for op in ops] == [2, 10]
+    monkeypatch.setitem(globals(), "FACTOR", 3.0)
+    assert [function([x], x + op(one))(0.0) for op in ops] == [3, 15]
+
+
+USER_OP = """
+import sys, numba, numpy as np, pytensor, pytensor.tensor as pt, pytensor_compat as pc, settings
+from pytensor.graph import Apply, Op
+from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
+OFFSET = {offset}
+class Shift(Op):
+    __props__ = ()
+    def make_node(self, x): return Apply(self, [x], [x.type()])
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = inputs[0] {sign} OFFSET * settings.SCALE
+@register_funcify_and_cache_key(Shift)
+def implement(op, node, **options):
+    def shift(x): return x + {compiled}
+    return numba.njit(shift), "shift {compiled}"
+pc.install(cache=sys.argv[1])
+x = pt.dvector()
+out = Shift()(x) + Shift()(pt.constant(np.zeros(1)))
+print(pytensor.function([x], out, mode="NUMBA")([0.0])[0], pc.cache_info().disk_hits)
+"""
+
+
+def test_edited_source_in_another_process(tmp_path, folder):
+    def result(offset=1, sign="+", scale=1, compiled=100):
+        (tmp_path / "settings.py").write_text(f"SCALE = {scale}")
+        (tmp_path / "user.py").write_text(
+            USER_OP.format(offset=offset, sign=sign, compiled=compiled)
+        )
+        return python("-B", tmp_path / "user.py", folder).stdout.split()
+
+    assert [result(), result()] == [["101.0", "0"], ["101.0", "1"]]
+    assert result(sign="-")[0] == "99.0"
+    assert result(offset=2)[0] == "102.0"
+    assert result(scale=3)[0] == "103.0"
+    assert result(compiled=200)[0] == "201.0"
+
+
+def mutated(recipe, path, leaf):
+    """The recipe with the part at the end of ``path`` replaced."""
+    parts = [i for i, part in enumerate(recipe) if isinstance(part, tuple)]
+    if not parts or not path:
+        return leaf
+    i = parts[path[0] % len(parts)]
+    return (*recipe[:i], mutated(recipe[i], path[1:], leaf), *recipe[i + 1 :])
+
+
+@settings(max_examples=30)
+@given(recipes, st.lists(st.integers(0, 1), min_size=1, max_size=5), leaves)
+def test_hits_on_mutated_random_graphs_equal_stock(recipe, path, leaf):
+    def result(recipe):
+        x, y = vectors()
+        return function([x, y], build(recipe, x, y))(*VALUES)
+
+    for variant in (recipe, mutated(recipe, path, leaf), recipe):
+        with stock_path():
+            expected = result(variant)
+        assert_allclose(result(variant), expected, atol=1e-12)
+    assert any(step.outcome == "hit" for record in pc.explain()[-9:] for step in record.steps)
+
+
+def test_importing_numbas_backend_does_not_change_the_key():
+    code = """
+        from pytensor_compat.cache.environment import rewrites
+        before = rewrites()
+        import pytensor.link.numba.dispatch
+        print(rewrites() == before)
+    """
+    assert run_code(code) == "True"
