@@ -30,8 +30,9 @@ class ShimPlugin(WorkerPlugin):
         cache: bool | str | os.PathLike[str] = False,
         late_folding: bool = False,
         verify: bool = False,
+        reuse: bool = True,
     ) -> None:
-        self.options = Options.checked(cache, late_folding, verify)
+        self.options = Options.checked(cache, late_folding, verify, reuse)
 
     def setup(self, worker: Any) -> None:
         pytensor_compat.install(*self.options)

@@ -19,10 +19,13 @@ class Options(NamedTuple):
     cache: bool | str = False
     late_folding: bool = False
     verify: bool = False
+    reuse: bool = True
 
     @classmethod
-    def checked(cls, cache: object, late_folding: object, verify: object) -> Options:
-        for name, value in (("late_folding", late_folding), ("verify", verify)):
+    def checked(
+        cls, cache: object, late_folding: object, verify: object, reuse: object = True
+    ) -> Options:
+        for name, value in (("late_folding", late_folding), ("verify", verify), ("reuse", reuse)):
             if value not in (True, False):
                 raise TypeError(f"{name} must be True or False, not {value!r}")
         if isinstance(cache, str | os.PathLike):
@@ -32,18 +35,18 @@ class Options(NamedTuple):
             cache = os.path.abspath(os.path.expanduser(cache))
         elif not isinstance(cache, bool):
             raise TypeError(f"cache must be False, True or a folder, not {cache!r}")
-        return cls(cache, bool(late_folding), bool(verify))
+        return cls(cache, bool(late_folding), bool(verify), bool(reuse))
 
     @classmethod
     def from_flags(cls, flags: argparse.Namespace) -> Options:
         cache = flags.cache if flags.cache_dir is None else flags.cache_dir
-        return cls.checked(cache, flags.late_folding, flags.verify)
+        return cls.checked(cache, flags.late_folding, flags.verify, flags.reuse)
 
     def spelling(self) -> str:
         """The value of ``PYTENSOR_COMPAT`` that gives a child process these options."""
         flags = [f"--cache-dir={self.cache}"] if isinstance(self.cache, str) else []
-        switches = (self.cache is True, self.late_folding, self.verify)
-        names = ("--cache", "--late-folding", "--verify")
+        switches = (self.cache is True, self.late_folding, self.verify, not self.reuse)
+        names = ("--cache", "--late-folding", "--verify", "--no-reuse")
         flags += [name for name, on in zip(names, switches, strict=True) if on]
         return shlex.join(flags) or "1"
 
@@ -56,6 +59,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--verify", action="store_true", help="check each reused compile against stock's"
+    )
+    parser.add_argument(
+        "--no-reuse", dest="reuse", action="store_false", help="keep the fixes, but reuse nothing"
     )
     parser.add_argument(
         "--explain", action="store_true", help="at exit, print what each compile reused"
@@ -80,7 +86,7 @@ def parse_variable(text: str) -> tuple[Options, bool] | None:
     except ValueError as error:
         raise ValueError(
             f"{VARIABLE}={text!r}: {error}. It takes 1, or any of --cache, --cache-dir DIR, "
-            "--late-folding, --verify and --explain."
+            "--late-folding, --verify, --no-reuse and --explain."
         ) from None
 
 

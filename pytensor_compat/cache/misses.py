@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -54,7 +55,9 @@ def _difference(graph: FrozenFunctionGraph, new: Sketch, old: Sketch) -> str:
     return "differs in " + ", ".join(found) if found else "its entry is gone, or damaged"
 
 
-def explain_miss(kind: str, key: Key, graph: FrozenFunctionGraph, on_disk: bool) -> str:
+def explain_miss(
+    kind: str, key: Key, graph: FrozenFunctionGraph, on_disk: bool, inputs: Sequence[object] = ()
+) -> str:
     """Say why ``key`` missed, and note it for the misses to come."""
     slot = sha256(f"{kind} {len(graph.outputs)}".encode()).hexdigest() + ".keys"
     past = memory.past_keys.get(slot) or memory.load(slot, {}) or []

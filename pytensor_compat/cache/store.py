@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _MAGIC = b"frozen-graph cache 1\n"
-_ENTRY = re.compile(r"[0-9a-f]{64}\.(graph|kernel|keys)")
+_ENTRY = re.compile(r"[0-9a-f]{64}\.(graph|kernel|piece|keys)")
 _UNFINISHED = re.compile(r"[0-9a-f]{32}\.writing")
 _ABANDONED_AFTER_SECONDS = 600
 _LIMITS = {"PYTENSOR_COMPAT_CACHE_BYTES": 2 * 1024**3, "PYTENSOR_COMPAT_CACHE_FILES": 2000}

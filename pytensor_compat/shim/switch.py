@@ -129,7 +129,10 @@ def _switch(options: Options | None) -> None:
 
 
 def install(
-    cache: bool | str | os.PathLike[str] = False, late_folding: bool = False, verify: bool = False
+    cache: bool | str | os.PathLike[str] = False,
+    late_folding: bool = False,
+    verify: bool = False,
+    reuse: bool = True,
 ) -> None:
     """Make PyTensor's own ops, and all subclasses, hold frozen graphs; and remember compiles.
 
@@ -143,6 +146,8 @@ def install(
         Keep ``eye``, ``arange`` and ``alloc`` symbolic until rewrites have used them.
     verify
         Compile by the stock path too on every hit, and raise if the first results differ.
+    reuse
+        False keeps the frozen graphs and the fixes, and compiles everything anew.
 
     Raises
     ------
@@ -151,7 +156,7 @@ def install(
     RuntimeError
         If this PyTensor lacks something that the shim replaces. Nothing is changed then.
     """
-    _switch(Options.checked(cache, late_folding, verify))
+    _switch(Options.checked(cache, late_folding, verify, reuse))
 
 
 def uninstall() -> None:
@@ -161,11 +166,14 @@ def uninstall() -> None:
 
 @contextlib.contextmanager
 def installed(
-    cache: bool | str | os.PathLike[str] = False, late_folding: bool = False, verify: bool = False
+    cache: bool | str | os.PathLike[str] = False,
+    late_folding: bool = False,
+    verify: bool = False,
+    reuse: bool = True,
 ) -> Iterator[None]:
     """`install` for a block. Afterwards the shim is as it was before, so blocks nest."""
     before = installed_options()
-    install(cache, late_folding, verify)
+    install(cache, late_folding, verify, reuse)
     try:
         yield
     finally:
