@@ -5,17 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pytensor.graph.basic import Apply
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import GraphRewriter, in2out, node_rewriter, out2in
+from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.link.basic import JITLinker
-from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.rewriting.numba import introduce_explicit_core_shape_blockwise
 
-from pytensor_compat.fixes import dead_work
+from pytensor_compat.fixes import passes as fixes
 from pytensor_compat.late_folding import passes as late_folding
-from pytensor_compat.upstream import lines
 
 Pass = tuple[GraphRewriter, float]
 _FOLDING = ("canonicalize", "constant_folding", "topo_constant_folding")
@@ -32,26 +28,8 @@ def folds_late(query: RewriteDatabaseQuery, option: bool) -> bool:
     return option and complete and simplifies(query) and "late_folding" not in query.exclude
 
 
-@node_rewriter([Blockwise])
-def _core_shape_from_own_inputs(fgraph: FunctionGraph, node: Apply) -> Any:
-    """Give Numba the core shape of a Blockwise that stock left to object mode.
-
-    Before 3.1, stock traces the shape back through the graph, and gives up if it meets
-    another Blockwise on the way. With no graph to trace, it uses the node's own inputs.
-    """
-    return introduce_explicit_core_shape_blockwise.fn(None, node)
-
-
 def _own_passes(query: RewriteDatabaseQuery, linker: Any, late: bool) -> list[Pass]:
-    passes: list[Pass] = []
-    if "fast_run" in query.include or "fast_compile" in query.include:
-        # After specializing: until then, rewrites may look for a subclass, or use only a shape.
-        if "drop_unused_outputs" not in query.exclude and not query.require:
-            passes.append((out2in(dead_work.drop_unused_outputs), 2.95))
-        if simplifies(query) and not lines.FOLDS_CONSTANT_LOOPS:
-            passes.append((in2out(dead_work.fold_constant_loop), 2.9))
-    if lines.LEGACY and "numba" in query.include:
-        passes.append((in2out(_core_shape_from_own_inputs, ignore_newtrees=True), 100.5))
+    passes = fixes.passes(query, simplifies(query))
     if late:
         compiled = isinstance(linker, JITLinker) or getattr(linker, "c_thunks", False)
         passes += late_folding.passes(query.exclude, compiled and "fusion" not in query.exclude)

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.op import Op
 from pytensor.scalar.basic import ScalarOp
+from pytensor.scan.op import Scan
 
 from pytensor_compat.conversion.describing import describe, holds_graph
 from pytensor_compat.conversion.model import Body, OpRecord
+from pytensor_compat.conversion.nesting import is_its_graph
 from pytensor_compat.conversion.thawing import revive
-from pytensor_compat.upstream import lines
 
 
 def with_body(op: Op, body: Body, **changes: Any) -> Op:
@@ -24,9 +26,9 @@ def map_bodies(op: Op, edit: Callable[[Body], Body | None]) -> Op:
     """Edit the tensor graphs that an op holds or wraps. If none changes, return ``op``."""
 
     def edited(record: Any) -> Any:
-        if not isinstance(record, OpRecord) or issubclass(
-            record.cls, (ScalarOp, *lines.LOWERED_OPS)
-        ):
+        if not isinstance(record, OpRecord) or issubclass(record.cls, ScalarOp):
+            return record
+        if issubclass(record.cls, OpFromGraph | Scan) and not is_its_graph(record):
             return record
         state = {name: edited(value) for name, value in record.state.items()}
         body = record.body and (edit(record.body) or record.body)

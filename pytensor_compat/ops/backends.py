@@ -10,14 +10,6 @@ from typing import Any
 
 from pytensor_compat.ops.holding import holds_frozen, private_clone
 
-#: Each backend's dispatch package, and the functions in its ``basic`` module.
-DISPATCHERS = {
-    "pytensor.link.numba.dispatch": ("numba_funcify", "numba_funcify_and_cache_key"),
-    "pytensor.link.jax.dispatch": ("jax_funcify",),
-    "pytensor.link.pytorch.dispatch": ("pytorch_funcify",),
-    "pytensor.link.mlx.dispatch": ("mlx_funcify",),
-}
-
 
 def on_private_clone(stock: Any) -> Any:
     """Wrap a backend's handler for an op that holds a graph."""

@@ -18,6 +18,7 @@ from pytensor_compat.ops import backends, batching, holding
 from pytensor_compat.ops.deep_graphs import with_room_to_recurse
 from pytensor_compat.patching import set_attribute, set_handler
 from pytensor_compat.upstream import lines
+from pytensor_compat.upstream.backends import DISPATCHERS
 
 
 def _frozen(op: Op) -> Op:
@@ -64,7 +65,7 @@ def guard_backends() -> None:
             for cls in (OpFromGraph, Scan):
                 set_handler(getattr(package.basic, name), cls, backends.on_private_clone)
 
-    for package, names in backends.DISPATCHERS.items() if lines.LEGACY else ():
+    for package, names in DISPATCHERS.items() if lines.LEGACY else ():
         when_imported(package, functools.partial(register, names))
 
 

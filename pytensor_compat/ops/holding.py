@@ -232,6 +232,10 @@ def _thunk_of_own_copy(stock: Any) -> Any:
     return make_thunk
 
 
+#: Those of the attributes that the stock classes lack.
+ADDED = ("fgraph", "_frozen_fgraph", "__copy__", "__setstate__")
+
+
 def attributes(family: type) -> list[tuple[str, Replacement, str]]:
     """Name, replacement and reason, for OpFromGraph, Scan or the SciPy wrappers."""
     rows: list[tuple[str, Replacement, str]] = [

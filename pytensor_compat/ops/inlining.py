@@ -5,7 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from frozen_graph.traversal import postorder
+from pytensor_compat.conversion.freezing import body_between
 from pytensor_compat.conversion.readonly import is_sealed
+
+
+def from_io(stock: Any) -> Any:
+    def from_io(cls: type, inputs: Any, outputs: Any, dedup_nodes: bool = False) -> Any:
+        if dedup_nodes:
+            # Scalar graphs stay upstream's: the C cache pickles them, for any process to read.
+            return stock.__func__(cls, inputs, outputs, dedup_nodes)
+        return body_between(inputs, outputs).view
+
+    return classmethod(from_io)
 
 
 def through_sealed_nodes(stock: Any) -> Any:

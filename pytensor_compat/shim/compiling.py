@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import builtins
-import sys
 import weakref
-from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from pytensor.compile.mode import get_mode
@@ -15,7 +12,7 @@ from pytensor_compat.collector import collecting_less
 from pytensor_compat.ops import holding, outer_mode
 from pytensor_compat.options import in_force
 from pytensor_compat.shim import verifying
-from pytensor_compat.upstream import lines
+from pytensor_compat.upstream import gates, lines
 
 # From the rewriting of a function to its linking: its record, and its graph as it was.
 _under_way: weakref.WeakKeyDictionary[Any, tuple[report.Record, Any]] = weakref.WeakKeyDictionary()
@@ -69,10 +66,8 @@ def create(stock: Any) -> Any:
 
 def fgraph_convert(stock: Any) -> Any:
     def wrapper(linker: Any, fgraph: Any, **options: Any) -> Any:
-        if in_force() is not None:
-            from pytensor_compat.kernels.linking import bound_kernel  # Imports Numba.
-
-            if (kernel := bound_kernel(fgraph)) is not None:
+        if in_force() and (linking := gates.KERNELS.load("pytensor_compat.kernels.linking")):
+            if (kernel := linking.bound_kernel(fgraph)) is not None:
                 return kernel
         return stock(linker, fgraph, **options)
 
@@ -81,30 +76,3 @@ def fgraph_convert(stock: Any) -> Any:
 
 def jit_compile(stock: Any) -> Any:
     return lambda linker, converted: converted if callable(converted) else stock(linker, converted)
-
-
-def make_vm(stock: Any) -> Any:
-    """Stock imports its C loop, and with it setuptools, even for a linker that will not use it.
-
-    That is a sixth of a refit, so such a linker runs the same code with those imports refused.
-    """
-
-    def refusing_import(name: str, *arguments: Any) -> Any:
-        if name == "pytensor.link.c.exceptions":
-            return SimpleNamespace(MissingGXX=ImportError)
-        if name == "pytensor.link.c.cvm":
-            raise ImportError(name)
-        return __import__(name, *arguments)
-
-    def wrapper(linker: Any, *arguments: Any, **keywords: Any) -> Any:
-        if linker.use_cloop or "pytensor.link.c.cvm" in sys.modules:
-            return stock(linker, *arguments, **keywords)
-        scope = {
-            **stock.__globals__,
-            "__builtins__": {**vars(builtins), "__import__": refusing_import},
-        }
-        return FunctionType(stock.__code__, scope, closure=stock.__closure__)(
-            linker, *arguments, **keywords
-        )
-
-    return wrapper

@@ -1,182 +1,265 @@
-"""Every change that the shim makes, one row each."""
+"""Every change that the shim makes, one row each, under the feature that it belongs to.
+
+Each feature imports its own modules, so that one which fails takes no other with it.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
-from importlib import import_module
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from pytensor.compile.builders import OpFromGraph
-from pytensor.scalar.basic import ScalarOp
-from pytensor.scan.op import Scan
-
-from pytensor_compat.cache import graphs, model_steps, rewriter
 from pytensor_compat.collector import collecting_less
-from pytensor_compat.conversion.freezing import body_between, body_from
-from pytensor_compat.fixes import exact_constants, random_graphs
-from pytensor_compat.late_folding import passes as late_folding
-from pytensor_compat.ops import backends, batching, deep_graphs, holding, inlining
-from pytensor_compat.patching import Replacement, constant
-from pytensor_compat.shim import compiling
-from pytensor_compat.upstream import lines
+from pytensor_compat.options import Options
+from pytensor_compat.patching import Replacement, Undo, constant, set_attribute, set_handler
+from pytensor_compat.upstream import gates, targets
+from pytensor_compat.upstream.backends import DISPATCHERS
+from pytensor_compat.upstream.gate import Gate
 
 
 class Patch(NamedTuple):
-    """``target`` is ``module`` or ``module:object``. With a class for ``name``, the object is a
-    singledispatch function, and its handler for that class is replaced."""
+    """``target`` is a class, ``module`` or ``module:object``. With a class for ``name``, the
+    object is a singledispatch function, and its handler for that class is replaced."""
 
-    target: str
+    target: str | type
     name: str | type
     replacement: Replacement
     why: str
     adds: bool = False
 
+    def apply(self) -> Undo:
+        target = pkgutil.resolve_name(self.target) if isinstance(self.target, str) else self.target
+        if isinstance(self.name, type):
+            return set_handler(target, self.name, self.replacement)
+        if not self.adds:
+            getattr(target, self.name)  # To raise if it is gone.
+        return set_attribute(target, self.name, self.replacement)
 
-def _path(cls: type) -> str:
-    return f"{cls.__module__}:{cls.__qualname__}"
+
+class Feature(NamedTuple):
+    """Patches that are applied once the module ``when`` is imported.
+
+    ``loads`` lists our modules that are imported, and the gate asked, only at the first use.
+    """
+
+    gate: Gate
+    patches: Callable[[], Iterable[Patch]] = tuple
+    when: str = "pytensor"
+    option: str | None = None
+    loads: tuple[str, ...] = ()
+
+    def wanted(self, options: Options) -> bool:
+        return self.option is None or getattr(options, self.option)
 
 
-def _later(module: str, name: str) -> Replacement:
+def _later(gate: Gate, module: str, name: str) -> Replacement:
     """A replacement from a module that imports Numba, which is loaded at the first call."""
 
     def replacement(stock: Any) -> Any:
         @functools.cache
         def replaced() -> Any:
-            return getattr(import_module(f"pytensor_compat.{module}"), name)(stock)
+            ours = gate.load(f"pytensor_compat.{module}")
+            return stock if ours is None else getattr(ours, name)(stock)
 
         return lambda *arguments, **keywords: replaced()(*arguments, **keywords)
 
     return replacement
 
 
-def _from_io(stock: Any) -> Any:
-    def from_io(cls: type, inputs: Any, outputs: Any, dedup_nodes: bool = False) -> Any:
-        if dedup_nodes:
-            # Scalar graphs stay upstream's: the C cache pickles them, for any process to read.
-            return stock.__func__(cls, inputs, outputs, dedup_nodes)
-        return body_between(inputs, outputs).view
+def _frozen_ops() -> Iterator[Patch]:
+    from pytensor_compat.conversion.freezing import body_from
+    from pytensor_compat.ops import holding, inlining
+    from pytensor_compat.shim import subclasses
+    from pytensor_compat.upstream import lines
 
-    return classmethod(from_io)
-
-
-def _holders() -> Iterator[Patch]:
-    new = ("fgraph", "_frozen_fgraph", "__copy__", "__setstate__")
+    gates.FROZEN_OPS.undo.callback(holding.release_stock_ops)
     for family in lines.HOLDERS:
+        gates.FROZEN_OPS.undo.callback(subclasses.cover(family))
         for name, replacement, why in holding.attributes(family):
-            yield Patch(_path(family), name, replacement, why, adds=name in new)
-    for name, replacement, why in batching.ATTRIBUTES:
-        yield Patch("pytensor.tensor.blockwise:Blockwise", name, replacement, why)
+            yield Patch(family, name, replacement, why, adds=name in holding.ADDED)
     sharing, why = inlining.through_sealed_nodes, "a replaced graph must not share a view's nodes"
     yield Patch("pytensor.graph.replace", "truncated_graph_inputs", sharing, why)
-    if not lines.LEGACY:
+    if lines.FREEZES_INNER_GRAPHS:
         why = "upstream's interning takes -0.0 for 0.0, and drops names"
         freeze = constant(lambda fgraph: body_from(fgraph).view)
         yield Patch("pytensor.graph.fg:FunctionGraph", "freeze", freeze, why)
-        yield Patch("pytensor.graph.fg:FrozenFunctionGraph", "from_io", _from_io, why)
+        yield Patch("pytensor.graph.fg:FrozenFunctionGraph", "from_io", inlining.from_io, why)
 
 
-def _constants() -> Iterator[Patch]:
-    why, same = (
-        "merge constants only if their bytes agree",
-        constant(exact_constants.same_signature),
-    )
+def _backend(package: str) -> Iterator[Patch]:
+    from pytensor.compile.builders import OpFromGraph
+    from pytensor.scan.op import Scan
+
+    from pytensor_compat.ops.backends import on_private_clone
+    from pytensor_compat.upstream import lines
+
+    why = "this backend rewrites the graph in place"
+    for name in DISPATCHERS[package] if lines.REWRITES_WHILE_LINKING else ():
+        for cls in (OpFromGraph, Scan):
+            yield Patch(f"{package}.basic:{name}", cls, on_private_clone, why)
+
+
+def _compiles() -> Iterator[Patch]:
+    from pytensor_compat.cache import rewriter
+    from pytensor_compat.shim import compiling
+    from pytensor_compat.upstream.lines import FunctionMaker
+
+    yield Patch("pytensor.compile.mode:Mode", "optimizer", rewriter.optimizer, "add our passes")
+    yield Patch(FunctionMaker, "prepare_fgraph", compiling.prepare_fgraph, "start a record")
+    yield Patch(FunctionMaker, "create", compiling.create, "carry the mode inward, and verify")
+
+
+def _blockwise_shapes() -> Iterator[Patch]:
+    from pytensor_compat.ops import batching
+
+    for name, replacement, why in batching.ATTRIBUTES:
+        yield Patch("pytensor.tensor.blockwise:Blockwise", name, replacement, why)
+
+
+def _exact_constants() -> Iterator[Patch]:
+    from pytensor_compat.fixes import exact_constants
+    from pytensor_compat.upstream import lines
+
+    why = "merge constants only if their bytes agree"
+    same = constant(exact_constants.same_signature)
     yield Patch("pytensor.tensor.variable:TensorConstantSignature", "__eq__", same, why)
     if lines.ScalarConstantSignature is not None:
-        yield Patch(_path(lines.ScalarConstantSignature), "__eq__", same, why)
+        yield Patch(lines.ScalarConstantSignature, "__eq__", same, why)
     else:
         exact = constant(exact_constants.scalar_merge_signature)
         yield Patch("pytensor.scalar.basic:ScalarConstant", "merge_signature", exact, why)
 
 
-def _randomness() -> Iterator[Patch]:
-    vectorize, why = "pytensor.graph.replace:_vectorize_node", "an inner graph may draw numbers"
-    yield Patch(vectorize, OpFromGraph, random_graphs.vectorize_body, why)
-    yield Patch(vectorize, Scan, random_graphs.vectorize_loop, why)
-    yield Patch(_path(Scan), lines.PULLBACK, random_graphs.replayed_gradient, why)
-    yield Patch(_path(OpFromGraph), lines.PULLBACK, random_graphs.ignoring_generators, why)
+def _random_gradients() -> Iterator[Patch]:
+    from pytensor_compat.fixes import random_gradients as fix
+    from pytensor_compat.upstream import lines
+
+    why = "an inner graph may draw numbers"
+    yield Patch(fix.Scan, lines.PULLBACK, fix.replayed_gradient, why)
+    yield Patch(fix.OpFromGraph, lines.PULLBACK, fix.ignoring_generators, why)
     if lines.GeneratorVariable is not None:
-        copy = constant(random_graphs.copy_generator)
-        yield Patch(_path(lines.GeneratorVariable), "copy", copy, why, adds=True)
+        yield Patch(lines.GeneratorVariable, "copy", constant(fix.copy_generator), why, adds=True)
 
 
-def _compiles() -> Iterator[Patch]:
-    maker, linker = _path(lines.FunctionMaker), "pytensor.link.numba.linker:NumbaLinker"
-    yield Patch("pytensor.compile.mode:Mode", "optimizer", rewriter.optimizer, "the memo")
-    yield Patch(
-        "pytensor.graph.rewriting.basic", "_logger", graphs.FailureLog, "see failed rewrites"
-    )
-    yield Patch(maker, "prepare_fgraph", compiling.prepare_fgraph, "start a compile's record")
-    yield Patch(maker, "create", compiling.create, "carry the mode inward, and verify")
+def _random_batches() -> Iterator[Patch]:
+    from pytensor.compile.builders import OpFromGraph
+
+    from pytensor_compat.fixes import random_batches as fix
+
+    why = "an inner graph may draw numbers"
+    yield Patch(targets.VECTORIZE_NODE, OpFromGraph, fix.vectorize_body, why)
+    yield Patch(targets.VECTORIZE_NODE, fix.Scan, fix.vectorize_loop, why)
+
+
+def _deep_graphs() -> Iterator[Patch]:
+    from pytensor_compat.ops.deep_graphs import maker_outputs, nodes_first, with_room_to_recurse
+    from pytensor_compat.upstream import lines
+
+    why = "a deep graph overflows the pickler's stack"
+    yield Patch(lines.FunctionMaker, "__getstate__", nodes_first(maker_outputs), why)
+    if not lines.FREEZES_INNER_GRAPHS:
+        in_order = nodes_first(lambda op: op.outputs)
+        yield Patch("pytensor.scalar.basic:ScalarInnerGraphOp", "__getstate__", in_order, why)
+    for module in lines.RECURSIVE_CLONERS:
+        yield Patch(module, "rebuild_collect_shared", with_room_to_recurse, "cloning recurses")
+
+
+def _c_loop_import() -> Iterator[Patch]:
+    from pytensor_compat.fixes.c_loop_import import make_vm
+
+    yield Patch("pytensor.link.vm:VMLinker", "make_vm", make_vm, "skip a slow import")
+
+
+def _late_folding() -> Iterator[Patch]:
+    from pytensor_compat.late_folding import passes
+
+    for cls in passes.GENERATORS:
+        yield Patch(cls, "do_constant_folding", passes.unless_held, "keep these symbolic")
+
+
+def _rewriting() -> Iterator[Patch]:
+    from pytensor_compat.cache import graphs
+
+    rewriters = "pytensor.graph.rewriting.basic"
+    yield Patch(rewriters, targets.REWRITE_LOGGER, graphs.FailureLog, "see failed rewrites")
+
+
+_MODEL_STEPS = "remember what is done to a model's graph before it is compiled"
+
+
+def _pymc() -> Iterator[Patch]:
+    from pytensor_compat.cache import model_steps
+
+    core, why = "pymc.model.core", _MODEL_STEPS
+    yield Patch("pymc.pytensorf", "rewrite_graph", model_steps.rewrite_graph, why)
+    yield Patch(core, "gradient", model_steps.gradient, why)
+    yield Patch("pytensor", "grad", model_steps.gradient, why)
+    yield Patch(f"{core}:Model", "dlogp", model_steps.remembering, why)
+    yield Patch(f"{core}:Model", "logp", collecting_less(), "collect garbage less often")
+    yield Patch(f"{core}:ValueGradFunction", "__init__", model_steps.remembering, why)
+
+
+def _kernels() -> Iterator[Patch]:
+    from pytensor_compat.shim import compiling
+
+    linker = "pytensor.link.numba.linker:NumbaLinker"
     yield Patch(linker, "fgraph_convert", compiling.fgraph_convert, "reuse a kernel")
     yield Patch(linker, "jit_compile", compiling.jit_compile, "a kernel is compiled already")
-    yield Patch("pytensor.link.vm:VMLinker", "make_vm", compiling.make_vm, "skip a slow import")
-    for cls in late_folding.GENERATORS:
-        yield Patch(_path(cls), "do_constant_folding", late_folding.unless_held, "late folding")
-    why = "a deep graph overflows the pickler's stack"
-    yield Patch(maker, "__getstate__", deep_graphs.nodes_first(deep_graphs.maker_outputs), why)
-    if lines.LEGACY:
-        in_order = deep_graphs.nodes_first(lambda op: op.outputs)
-        yield Patch("pytensor.scalar.basic:ScalarInnerGraphOp", "__getstate__", in_order, why)
-        for module in lines.RECURSIVE_CLONERS:
-            roomy = deep_graphs.with_room_to_recurse
-            yield Patch(module, "rebuild_collect_shared", roomy, "cloning a deep graph recurses")
 
 
-def immediate() -> list[Patch]:
-    """What ``install`` applies at once. It refuses a PyTensor that lacks any target."""
-    return [*_holders(), *_constants(), *_randomness(), *_compiles()]
+def _scipy_symbols() -> Iterator[Patch]:
+    from pytensor.scalar.basic import ScalarOp
 
+    from pytensor_compat.upstream import lines
 
-def _backends() -> Iterator[tuple[str, Patch]]:
-    why = "this backend rewrites the graph in place"
-    for package, names in backends.DISPATCHERS.items() if lines.LEGACY else ():
-        for name in names:
-            for cls in (OpFromGraph, Scan):
-                yield package, Patch(f"{package}.basic:{name}", cls, backends.on_private_clone, why)
     if lines.BAKES_SCIPY_POINTERS:
         package, why = "pytensor.link.numba.dispatch", "an address in the code cannot be cached"
-        symbols = functools.partial(_later, "kernels.scipy_symbols")
-        yield package, Patch(f"{package}.scalar", "wrap_cython_function", symbols("by_name"), why)
-        yield (
-            package,
-            Patch(
-                f"{package}.basic:numba_funcify_and_cache_key", ScalarOp, symbols("with_key"), why
-            ),
-        )
+        ours = functools.partial(_later, gates.KERNELS, "kernels.scipy_symbols")
+        yield Patch(f"{package}.scalar", "wrap_cython_function", ours("by_name"), why)
+        yield Patch(f"{package}.basic:numba_funcify_and_cache_key", ScalarOp, ours("with_key"), why)
 
 
-def _clients() -> Iterator[tuple[str, Patch]]:
-    why = "remember what is done to a model's graph before it is compiled"
-    core, helpers = "pymc.model.core", "pymc.pytensorf"
-    for target, name, replacement in (
-        (helpers, "rewrite_graph", model_steps.rewrite_graph),
-        (core, "gradient", model_steps.gradient),
-        ("pytensor", "grad", model_steps.gradient),
-        (f"{core}:Model", "dlogp", model_steps.remembering),
-        (f"{core}:Model", "logp", lambda stock: collecting_less()(stock)),
-        (f"{core}:ValueGradFunction", "__init__", model_steps.remembering),
-    ):
-        # Not on "pymc", which is half imported when its import of PyTensor installs the shim.
-        yield core, Patch(target, name, replacement, why)
-    for target, name, replacement in (
-        ("pytensor.graph", "rewrite_graph", model_steps.rewrite_graph),
-        ("pytensor.gradient", "grad", model_steps.gradient),
-        ("pytensor.tensor", "grad", model_steps.gradient),
-        ("nutpie.compile_pymc", "_make_functions", model_steps.remembering),
-    ):
-        yield "nutpie.compile_pymc", Patch(target, name, replacement, why)
-    why, callbacks = "these take seconds to compile", "kernels.nutpie_callbacks"
-    for name, ours in (
-        ("_make_c_logp_func", "make_logp"),
-        ("_make_c_expand_func", "make_expansion"),
-    ):
-        yield (
-            "nutpie.compile_pymc",
-            Patch("nutpie.compile_pymc", name, _later(callbacks, ours), why),
-        )
+def _nutpie() -> Iterator[Patch]:
+    from pytensor_compat.cache import model_steps
+
+    nutpie, why = "nutpie.compile_pymc", _MODEL_STEPS
+    yield Patch("pytensor.graph", "rewrite_graph", model_steps.rewrite_graph, why)
+    yield Patch("pytensor.gradient", "grad", model_steps.gradient, why)
+    yield Patch("pytensor.tensor", "grad", model_steps.gradient, why)
+    yield Patch(nutpie, targets.NUTPIE_FUNCTIONS, model_steps.remembering, why)
+    why = "these take seconds to compile"
+    ours = functools.partial(_later, gates.NUTPIE, "kernels.nutpie_callbacks")
+    yield Patch(nutpie, targets.NUTPIE_LOGP, ours("make_logp"), why)
+    yield Patch(nutpie, targets.NUTPIE_EXPAND, ours("make_expansion"), why)
 
 
-def deferred() -> list[tuple[str, Patch]]:
-    """What is applied once some module is imported. A target that is missing is skipped."""
-    return [*_backends(), *_clients()]
+FEATURES = (
+    Feature(gates.FROZEN_OPS, _frozen_ops),
+    *(Feature(gates.FROZEN_OPS, functools.partial(_backend, name), name) for name in DISPATCHERS),
+    Feature(gates.COMPILES, _compiles),
+    Feature(gates.BLOCKWISE_SHAPES, _blockwise_shapes),
+    Feature(gates.EXACT_CONSTANTS, _exact_constants),
+    Feature(gates.RANDOM_GRADIENTS, _random_gradients),
+    Feature(gates.RANDOM_BATCHES, _random_batches),
+    Feature(gates.DEEP_GRAPHS, _deep_graphs),
+    Feature(gates.C_LOOP_IMPORT, _c_loop_import),
+    Feature(gates.UNUSED_OUTPUTS, loads=("fixes.unused_outputs",)),
+    Feature(gates.CONSTANT_LOOPS, loads=("fixes.constant_loops",)),
+    Feature(gates.NUMBA_CORE_SHAPES, loads=("fixes.numba_core_shapes",)),
+    Feature(gates.LATE_FOLDING, _late_folding, option="late_folding"),
+    Feature(gates.REWRITING, _rewriting, option="reuse"),
+    # Not on "pymc", which is half imported when its import of PyTensor installs the shim.
+    Feature(gates.PYMC, _pymc, "pymc.model.core", "reuse"),
+    Feature(gates.KERNELS, _kernels, option="reuse", loads=("kernels.linking",)),
+    Feature(
+        gates.KERNELS,
+        _scipy_symbols,
+        "pytensor.link.numba.dispatch",
+        "reuse",
+        loads=("kernels.scipy_symbols",),
+    ),
+    Feature(
+        gates.NUTPIE, _nutpie, "nutpie.compile_pymc", "reuse", loads=("kernels.nutpie_callbacks",)
+    ),
+)

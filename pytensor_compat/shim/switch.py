@@ -5,103 +5,87 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import pkgutil
 import threading
+import warnings
 from collections.abc import Iterator
-from typing import Any
+from importlib import import_module
+from typing import NamedTuple
 
-from frozen_graph.traversal import postorder
 from pytensor_compat.cache import memory, report
 from pytensor_compat.cache.store import Store, default_folder
 from pytensor_compat.import_hooks import when_imported
-from pytensor_compat.ops import dropins, holding
-from pytensor_compat.options import VARIABLE, Options, installed_options, set_installed
-from pytensor_compat.patching import Undo, constant, set_attribute, set_handler
-from pytensor_compat.shim import patches
-from pytensor_compat.upstream import lines
-
-_undo: list[Undo] = []
-_lock = threading.RLock()
+from pytensor_compat.options import VARIABLE, Options, set_installed
+from pytensor_compat.shim.patches import FEATURES, Feature
+from pytensor_compat.upstream import gates, versions
+from pytensor_compat.upstream.gate import Gate, UpstreamWarning
 
 
-class UnsupportedPyTensorError(RuntimeError):
-    """This PyTensor lacks something that the shim has to replace."""
+class State(NamedTuple):
+    """A feature is ``on``, ``off``, or ``unused`` since its library is not installed."""
+
+    feature: str
+    state: str
+    reason: str = ""
 
 
-def _target(patch: patches.Patch) -> Any:
-    """The object that a patch changes, or None if it or the patched name is not there."""
-    try:
-        target = pkgutil.resolve_name(patch.target)
-    except (ImportError, AttributeError):
-        return None
-    needed = patch.name if isinstance(patch.name, str) else "registry"
-    return target if patch.adds or hasattr(target, needed) else None
+class _Shim:
+    """What is patched at the moment. Each gate keeps the undoing of its own patches."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.requested: Options | None = None
+        self.inherited: str | None = None
+        self.active: list[Gate] = []
+        self.warned_of: set[str] = set()
+
+    def switch(self, options: Options | None) -> None:
+        if self.requested is None:
+            self.inherited = os.environ.get(VARIABLE)
+            if options is not None:
+                report.reset()
+        self.requested = options
+        wanted = [feature for feature in FEATURES if options and feature.wanted(options)]
+        before, self.active = self.active, list(dict.fromkeys(f.gate for f in wanted))
+        for gate in reversed(before):
+            if gate not in self.active:
+                gate.undo.close()
+        for feature in wanted:
+            if feature.gate not in before:
+                apply = functools.partial(self.apply, feature)
+                feature.gate.undo.callback(when_imported(feature.when, apply))
+        if options is None:
+            for feature in FEATURES:
+                feature.gate.reset()
+            memory.clear_memory()
+        else:
+            options = options._replace(
+                reuse=options.reuse and gates.REWRITING.is_open(),
+                late_folding=options.late_folding and gates.LATE_FOLDING.is_open(),
+            )
+        set_installed(options)
+        # For the processes that this one starts.
+        _export(self.requested.spelling() if self.requested else self.inherited)
+
+    def apply(self, feature: Feature, module: object = None) -> None:
+        gate = feature.gate
+        # A feature that loads its modules when it is first used is checked only then.
+        if gate.reason is None and (feature.loads or gate.is_open()):
+            with gate.guarding():
+                for patch in feature.patches():
+                    gate.undo.callback(patch.apply())
+        for library, version in versions.untested().items():
+            if library not in self.warned_of:
+                self.warned_of.add(library)
+                warnings.warn(
+                    f"{library} {version} is newer than {versions.NEWEST[library]}, the newest "
+                    "that pytensor_compat is tested with. To compare its results with stock's, "
+                    "use install(verify=True).",
+                    UpstreamWarning,
+                    stacklevel=1,
+                )
 
 
-def _apply(patch: patches.Patch, module: object = None) -> None:
-    if (target := _target(patch)) is None:
-        return
-    if isinstance(patch.name, str):
-        _undo.append(set_attribute(target, patch.name, patch.replacement))
-    else:
-        _undo.append(set_handler(target, patch.name, patch.replacement))
-
-
-def _cover_subclass(cls: type) -> None:
-    """A class with ``__props__`` has its own ``__eq__``, which ignores the body."""
-    for name, ours in (("__eq__", holding.equal), ("__hash__", holding.hash_of)):
-        if vars(cls).get(name, ours) is not ours:
-            _undo.append(set_attribute(cls, name, constant(ours)))
-
-
-def _cover_subclasses(family: Any) -> None:
-    for cls in postorder(family.__subclasses__(), type.__subclasses__):
-        _cover_subclass(cls)
-    stock = {name: vars(family).get(name) for name in ("__eq__", "__hash__")}
-
-    def __init_subclass__(cls: type, **keywords: Any) -> None:
-        super(family, cls).__init_subclass__(**keywords)
-        if issubclass(cls, (dropins.OpFromGraph, dropins.Scan, dropins.ScipyWrapperOp)):
-            return
-        if issubclass(cls, lines.SYMBOLIC_OPS) and "__props__" in vars(cls):
-            # SymbolicOp is about to copy the pair from OpFromGraph, where ours now is.
-            for name, method in stock.items():
-                setattr(cls, name, method)
-        _cover_subclass(cls)
-
-    _undo.append(
-        set_attribute(family, "__init_subclass__", constant(classmethod(__init_subclass__)))
-    )
-
-
-def _patch_everything() -> None:
-    rows = patches.immediate()
-    if missing := [
-        f"{p.target}.{getattr(p.name, '__name__', p.name)}" for p in rows if not _target(p)
-    ]:
-        raise UnsupportedPyTensorError(
-            f"cannot install the shim: PyTensor {lines.VERSION} has no {', '.join(missing)}. "
-            f"The supported releases are {', '.join(lines.SUPPORTED)}."
-        )
-    try:
-        for family in lines.HOLDERS:
-            _cover_subclasses(family)
-        for patch in rows:
-            _apply(patch)
-        for module, patch in patches.deferred():
-            _undo.append(when_imported(module, functools.partial(_apply, patch)))
-    except BaseException:
-        _unpatch()
-        raise
-    inherited = os.environ.get(VARIABLE)
-    _undo.append(lambda: _export(inherited))
-    report.reset()
-
-
-def _unpatch() -> None:
-    while _undo:
-        _undo.pop()()
-    holding.release_stock_ops()
+_shim = _Shim()
 
 
 def _export(value: str | None) -> None:
@@ -116,16 +100,38 @@ def _switch(options: Options | None) -> None:
     if options is not None and options.cache:
         store = Store(default_folder() if options.cache is True else options.cache)
         store.check()
-    with _lock:
-        if options is None:
-            _unpatch()
-            memory.clear_memory()
-        else:
-            if not _undo:
-                _patch_everything()
-            _export(options.spelling())  # For the processes that this one starts.
+    with _shim.lock:
+        try:
+            _shim.switch(options)
+        except BaseException:
+            _shim.switch(None)
+            raise
         memory.use_store(store)
-        set_installed(options)
+
+
+def states() -> list[State]:
+    """Try each feature, and say whether it works here. This imports PyMC, Numba and nutpie."""
+    found: dict[Gate, bool] = {}
+    with _shim.lock, warnings.catch_warnings():
+        warnings.simplefilter("ignore", UpstreamWarning)
+        before = _shim.requested
+        _shim.switch(Options(late_folding=True))
+        try:
+            for feature in FEATURES:
+                found.setdefault(feature.gate, False)
+                with contextlib.suppress(ImportError):
+                    import_module(feature.when)
+                    found[feature.gate] = True
+                    for module in feature.loads:
+                        feature.gate.load(f"pytensor_compat.{module}")
+            return [
+                State(gate.feature, "off", gate.reason)
+                if gate.reason
+                else State(gate.feature, "on" if present else "unused")
+                for gate, present in found.items()
+            ]
+        finally:
+            _shim.switch(before)
 
 
 def install(
@@ -136,7 +142,8 @@ def install(
 ) -> None:
     """Make PyTensor's own ops, and all subclasses, hold frozen graphs; and remember compiles.
 
-    Calling it again only changes the options. Child processes get the same ones.
+    Calling it again only changes the options. Child processes get the same ones. A feature
+    that finds upstream changed turns itself off, with a warning.
 
     Parameters
     ----------
@@ -147,14 +154,14 @@ def install(
     verify
         Compile by the stock path too on every hit, and raise if the first results differ.
     reuse
+        False keeps the frozen ops and the fixes, but rewrites and links as stock does.
+    reuse
         False keeps the frozen graphs and the fixes, and compiles everything anew.
 
     Raises
     ------
     PermissionError
         If other users can write to the cache folder.
-    RuntimeError
-        If this PyTensor lacks something that the shim replaces. Nothing is changed then.
     """
     _switch(Options.checked(cache, late_folding, verify, reuse))
 
@@ -172,7 +179,7 @@ def installed(
     reuse: bool = True,
 ) -> Iterator[None]:
     """`install` for a block. Afterwards the shim is as it was before, so blocks nest."""
-    before = installed_options()
+    before = _shim.requested
     install(cache, late_folding, verify, reuse)
     try:
         yield

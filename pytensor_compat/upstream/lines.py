@@ -39,6 +39,9 @@ VERSION: str = pytensor.__version__
 #: Before 3.1, inner graphs are mutable, and backends rewrite them in place while linking.
 LEGACY = not hasattr(builders.OpFromGraph, "clone_with_inner_graph")
 
+FREEZES_INNER_GRAPHS = not LEGACY
+REWRITES_WHILE_LINKING = LEGACY
+
 #: The families of ops whose graph we hold for them.
 HOLDERS: tuple[type, ...] = (builders.OpFromGraph, Scan, ScipyWrapperOp)
 
@@ -52,6 +55,9 @@ SCAN_STORES_HASH = UpstreamFrozenGraph is None
 #: Before 3.1, Numba reaches SciPy's special functions through a pointer that it cannot cache.
 BAKES_SCIPY_POINTERS = LEGACY
 
+#: Whether the search for a Blockwise's core shape, for Numba, gives up at another Blockwise.
+MISSES_NESTED_CORE_SHAPES = LEGACY
+
 #: Ops that build their graph when called, and that rewrites know by their class.
 SYMBOLIC_OPS = _classes("pytensor.compile.builders:SymbolicOp")
 
@@ -60,13 +66,14 @@ LOWERED_OPS = _classes(
     "pytensor.compile.builders:FinalizedOpFromGraph",
     "pytensor.tensor.blockwise:OpWithCoreShape",
     "pytensor.tensor.rewriting.indexed_elemwise:IndexedElemwise",
+    "pytensor.tensor.rewriting.fused_elemwise:FusedElemwise",
 )
 
 #: The lowered ops that wrap one Elemwise, and take its inputs first.
 FUSED_ELEMWISE_OPS = _classes(
     "pytensor.tensor.rewriting.fused_elemwise:FusedElemwise",
     "pytensor.tensor.rewriting.scalarize:ScalarizedElemwise",
-    *(("pytensor.tensor.rewriting.indexed_elemwise:IndexedElemwise",) if LEGACY else ()),
+    "pytensor.tensor.rewriting.indexed_elemwise:IndexedElemwise",
 )
 
 ARRAY_READS = _classes(

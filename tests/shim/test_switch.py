@@ -119,15 +119,6 @@ def test_subclasses_defined_under_the_shim_are_covered_and_then_released():
     assert Later([a], [a + 1]) == Later([a], [a + 2])  # As on stock.
 
 
-def test_a_missing_target_is_refused_by_name_and_nothing_is_patched(monkeypatch):
-    import_module("pytensor_compat.shim.switch")
-    monkeypatch.delattr(Blockwise, "infer_shape")
-    before = state()
-    with pytest.raises(RuntimeError, match=r"has no .*Blockwise\.infer_shape"):
-        pc.install()
-    assert state() == before
-
-
 @pytest.mark.parametrize("options", [{"cache": 3}, {"cache": ""}, {"verify": "no"}])
 def test_a_bad_option_is_named(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):

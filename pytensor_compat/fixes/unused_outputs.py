@@ -1,4 +1,4 @@
-"""Rewrites that remove work which nobody asked for."""
+"""An OpFromGraph computes all of its outputs, even those that nobody uses."""
 
 from __future__ import annotations
 
@@ -8,22 +8,20 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import copy_stack_trace, node_rewriter
-from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 
 from pytensor_compat.conversion.describing import body_of
 from pytensor_compat.conversion.freezing import node_order
+from pytensor_compat.conversion.nesting import is_its_graph
 from pytensor_compat.conversion.thawing import instantiate, new_variable
-from pytensor_compat.evaluation import can_evaluate, closed_variables, evaluate
-from pytensor_compat.upstream import lines
 
 
 def _pruned(op: Any, kept: list[int], drop_inputs: bool) -> tuple[OpFromGraph, list[int]] | None:
     """An op for some of the outputs of ``op``, and the positions of the inputs that it takes."""
-    if not isinstance(op, OpFromGraph) or isinstance(op, lines.LOWERED_OPS) or op.destroy_map:
+    if not isinstance(op, OpFromGraph) or not is_its_graph(op) or op.destroy_map:
         return None
     body = body_of(op)
-    if body is None or type(op).perform is not OpFromGraph.perform:
+    if body is None:
         return None
     inputs = [new_variable(given.type) for given in body.graph.inputs]
     everything = instantiate(body.graph, inputs, body.labels).outputs
@@ -52,13 +50,3 @@ def drop_unused_outputs(fgraph: FunctionGraph, node: Apply) -> dict[Variable, Va
     new = new_op.make_node(*(node.inputs[i] for i in taken)).outputs
     copy_stack_trace(old, new)
     return dict(zip(old, new, strict=True))
-
-
-@node_rewriter([Scan])
-def fold_constant_loop(fgraph: FunctionGraph, node: Apply) -> dict[Variable, Variable] | None:
-    """Run a loop over constants once, now. Stock stops at its buffer, which is never folded."""
-    order = node_order(node.outputs, {})
-    if node.outputs[0] not in closed_variables(order, (), lambda n: can_evaluate(fgraph, n)):
-        return None
-    used = [output for output in node.outputs if fgraph.clients[output]]
-    return dict(zip(used, evaluate(used), strict=True))

@@ -1,0 +1,15 @@
+from .cache.report import cache_info as cache_info
+from .cache.report import explain as explain
+from .conversion.public import freeze as freeze
+from .conversion.public import inner_graph as inner_graph
+from .conversion.public import thaw as thaw
+from .editing.rewriting import rewrite as rewrite
+from .editing.substitution import graph_substitute as graph_substitute
+from .editing.substitution import independent_apply_nodes_between as independent_apply_nodes_between
+from .editing.substitution import is_in_ancestors as is_in_ancestors
+from .ops.dropins import Blockwise as Blockwise
+from .ops.dropins import OpFromGraph as OpFromGraph
+from .ops.dropins import Scan as Scan
+from .shim.switch import install as install
+from .shim.switch import installed as installed
+from .shim.switch import uninstall as uninstall

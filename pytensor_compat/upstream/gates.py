@@ -1,0 +1,54 @@
+"""Each feature, and what it relies on beyond the names that it imports or patches.
+
+A feature is off too if its own module fails to import, or if the target of one of its patches
+is missing. ``shim.patches.FEATURES`` ties gates to both, and ``shim.switch.states`` lists them.
+"""
+
+from __future__ import annotations
+
+from pytensor_compat.upstream.gate import Gate
+
+
+def _query_of_a_mode() -> object:
+    from pytensor.compile.mode import Mode
+
+    return Mode("py", "fast_compile")._optimizer
+
+
+def _features_of_a_graph() -> object:
+    from pytensor.graph.fg import FunctionGraph
+
+    return FunctionGraph([], [])._features
+
+
+FROZEN_OPS = Gate("frozen ops")
+COMPILES = Gate("watching compiles", _query_of_a_mode, after=FROZEN_OPS)
+
+BLOCKWISE_SHAPES = Gate(
+    "fix: Blockwise shapes and pickles", "pytensor.tensor.blockwise:Blockwise._create_node_gufunc"
+)
+EXACT_CONSTANTS = Gate("fix: merging constants")
+RANDOM_GRADIENTS = Gate("fix: gradients through draws")
+RANDOM_BATCHES = Gate("fix: vectorizing draws", "pytensor.graph.replace:_vectorize_node.register")
+DEEP_GRAPHS = Gate("fix: deep graphs")
+C_LOOP_IMPORT = Gate("fix: needless import of the C loop")
+UNUSED_OUTPUTS = Gate("fix: unused outputs", after=COMPILES)
+CONSTANT_LOOPS = Gate("fix: loops over constants", after=COMPILES)
+NUMBA_CORE_SHAPES = Gate(
+    "fix: nested Blockwise under Numba",
+    "pytensor.tensor.rewriting.numba:introduce_explicit_core_shape_blockwise.fn",
+    after=COMPILES,
+)
+
+LATE_FOLDING = Gate("late folding", after=COMPILES)
+
+REWRITING = Gate(
+    "remembered rewriting",
+    _features_of_a_graph,
+    "pytensor:config._config_var_dict",
+    after=COMPILES,
+)
+PYMC = Gate("remembered PyMC gradients", after=REWRITING)
+
+KERNELS = Gate("kernels", "numba.core.environment:lookup_environment", after=COMPILES)
+NUTPIE = Gate("nutpie", after=KERNELS)
