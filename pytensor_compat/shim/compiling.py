@@ -57,8 +57,8 @@ def create(stock: Any) -> Any:
         # 2.38 names an unnamed function after the file and line that compiled it.
         if is_outermost and isinstance(maker.name, str) and ".py:" not in maker.name:
             record.title = f"{maker.name}: {record.title}"
-        if original is not None and record.reused:
-            verifying.check_first_call(function, original, mode)
+        if original is not None:
+            verifying.check_first_call(function, original, mode, record)
         return function
 
     return wrapper

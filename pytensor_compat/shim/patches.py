@@ -234,6 +234,14 @@ def _nutpie() -> Iterator[Patch]:
     yield Patch(nutpie, targets.NUTPIE_EXPAND, ours("make_expansion"), why)
 
 
+def _verified_nutpie() -> Iterator[Patch]:
+    from pytensor_compat.shim import verifying
+
+    nutpie, why = "nutpie.compile_pymc", "nutpie never calls a function, so verify has to"
+    yield Patch(nutpie, targets.NUTPIE_FUNCTIONS, verifying.nutpie_functions, why)
+    yield Patch(nutpie, targets.NUTPIE_NUMBA_MODEL, verifying.nutpie_callbacks, why)
+
+
 FEATURES = (
     Feature(gates.FROZEN_OPS, _frozen_ops),
     *(Feature(gates.FROZEN_OPS, functools.partial(_backend, name), name) for name in DISPATCHERS),
@@ -247,6 +255,8 @@ FEATURES = (
     Feature(gates.UNUSED_OUTPUTS, loads=("fixes.unused_outputs",)),
     Feature(gates.CONSTANT_LOOPS, loads=("fixes.constant_loops",)),
     Feature(gates.NUMBA_CORE_SHAPES, loads=("fixes.numba_core_shapes",)),
+    # Whatever the options, since patches of one target must be undone in reverse order.
+    Feature(gates.VERIFIED_NUTPIE, _verified_nutpie, "nutpie.compile_pymc"),
     Feature(gates.LATE_FOLDING, _late_folding, option="late_folding"),
     Feature(gates.REWRITING, _rewriting, option="reuse"),
     # Not on "pymc", which is half imported when its import of PyTensor installs the shim.

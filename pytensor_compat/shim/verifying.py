@@ -1,27 +1,38 @@
-"""``verify=True``: check the first call of a reused compile against stock's."""
+"""``verify=True``: check the first call of each compiled function against stock's."""
 
 from __future__ import annotations
 
 import copy
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
 from pytensor.compile.io import In, Out
+from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
 
+from pytensor_compat.cache import report
 from pytensor_compat.conversion.encoding import is_sparse
 from pytensor_compat.conversion.freezing import node_order
-from pytensor_compat.options import stock_path
-from pytensor_compat.upstream import lines
+from pytensor_compat.options import in_force, stock_path
+from pytensor_compat.upstream import lines, nutpie_models
+
+if TYPE_CHECKING:
+    from pytensor.compile import Function, Mode
+
+P = ParamSpec("P")
+#: nutpie draws another start if the model fails at one, so one failure is no verdict.
+_STARTS = 10
+_ADVICE = "Please report this. `install(reuse=False)` compiles as stock does."
 
 
 class VerificationError(AssertionError):
-    """A reused compile gave another result than stock PyTensor."""
+    """A compile under the shim gave another result than stock PyTensor."""
 
 
 def snapshot(fgraph: FunctionGraph) -> FunctionGraph:
     """A copy of a graph that is about to be rewritten, on plain inputs of its own."""
-    new: dict[Any, Any] = {given: given.type() for given in fgraph.inputs}
+    new: dict[Variable, Variable] = {given: given.type() for given in fgraph.inputs}
     for old, given in new.items():
         given.tag = copy.copy(old.tag)
     for node in node_order(fgraph.outputs, new):
@@ -49,38 +60,53 @@ def _agree(ours: Any, stock: Any) -> bool:
 
 
 class _FirstCall:
-    """Stands in for a function's VM until it has been called once."""
+    """Stands in for a function's VM until a call has agreed with stock's."""
 
-    def __init__(self, function: Any, reference: Any) -> None:
-        vars(self).update(_function=function, _reference=reference, _vm=function.vm)
+    _function: Function
+    _reference: Function
+    _record: report.Record
+    _vm: Callable[..., Sequence[object] | None]
 
-    def __getattr__(self, name: str) -> Any:
+    def __init__(self, function: Function, reference: Function, record: report.Record) -> None:
+        vars(self).update(_function=function, _reference=reference, _record=record, _vm=function.vm)
+
+    def __getattr__(self, name: str) -> object:
         return getattr(self._vm, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         setattr(self._vm, name, value)
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        function = self._function
+    def __call__(self, *arguments: object, **keywords: object) -> object:
+        function, reference, record, vm = self._function, self._reference, self._record, self._vm
         given = [copy.deepcopy(cell.storage[0]) for cell in function.input_storage]
-        returned = self._vm(*arguments, **keywords)
+        returned = vm(*arguments, **keywords)
         ours = (
             [cell.storage[0] for cell in function.output_storage] if returned is None else returned
         )
-        with stock_path():
-            expected = self._reference(*given)
+        name = function.name or "a function"
+        source = "the reused compile" if record.reused else "the shim's compile"
+        try:
+            with stock_path():
+                expected = reference(*given)
+        except Exception as error:
+            raise VerificationError(
+                f"{name} gives a result from {source}, but stock PyTensor raises "
+                f"{type(error).__name__}. {_ADVICE}"
+            ) from error
         for position, (value, stock) in enumerate(zip(ours, expected, strict=False)):
             if value is not None and not _agree(value, stock):
                 raise VerificationError(
-                    f"output {position} of {function.name or 'a function'} is {value!r} from the "
-                    f"reused compile, but {stock!r} from stock PyTensor. Run `python -m "
-                    "pytensor_compat cache clear`, and please report this."
+                    f"output {position} of {name} is {value!r} from {source}, but {stock!r} from "
+                    f"stock PyTensor. {_ADVICE}"
                 )
-        function.vm = self._vm
+        function.vm = vm
+        record.steps.append(report.Step("verify", "checked"))
         return returned
 
 
-def check_first_call(function: Any, original: FunctionGraph, mode: Any) -> None:
+def check_first_call(
+    function: Function, original: FunctionGraph, mode: Mode, record: report.Record
+) -> None:
     with stock_path():
         reference = lines.FunctionMaker(
             [In(given) for given in original.inputs],
@@ -91,4 +117,68 @@ def check_first_call(function: Any, original: FunctionGraph, mode: Any) -> None:
             fgraph=original,
             trust_input=True,
         ).create()
-    function.vm = _FirstCall(function, reference)
+    function.vm = _FirstCall(function, reference, record)
+
+
+def _is_on() -> bool:
+    return (options := in_force()) is not None and options.verify
+
+
+def _start(functions: nutpie_models.Functions) -> np.ndarray | None:
+    """A start at which the log density and gradient are finite. Finding it calls both functions."""
+    for seed in range(_STARTS):
+        point = functions.initial_point(seed)
+        try:
+            values = functions.logp(point.copy())
+            functions.expand(point.copy())
+        except VerificationError:
+            raise
+        except Exception:
+            continue
+        if all(np.isfinite(value).all() for value in values):
+            return point
+    return None
+
+
+def nutpie_functions(stock: Callable[P, Sequence[object]]) -> Callable[P, Sequence[object]]:
+    """nutpie takes the machine code out of its functions, so make their first calls for it."""
+
+    def wrapper(*arguments: P.args, **keywords: P.kwargs) -> Sequence[object]:
+        made = stock(*arguments, **keywords)
+        if _is_on():
+            _start(nutpie_models.functions_in(made))
+        return made
+
+    return wrapper
+
+
+def _check_callbacks(model: nutpie_models.CompiledModel) -> None:
+    functions = nutpie_models.Functions(
+        model.logp_func, model.expand_func, model.initial_point_func
+    )
+    if (point := _start(functions)) is None:
+        return
+    for what, sampled, function in (
+        ("log density and gradient", nutpie_models.sampled_logp, functions.logp),
+        ("draw", nutpie_models.sampled_draw, functions.expand),
+    ):
+        ours, expected = sampled(model, point.copy()), function(point.copy())
+        if ours is None or not _agree(ours, expected):
+            raise VerificationError(
+                f"nutpie's sampler gets {ours or 'an error'} as its {what}, but stock PyTensor "
+                f"gives {expected}. {_ADVICE}"
+            )
+
+
+def nutpie_callbacks(
+    stock: Callable[P, nutpie_models.CompiledModel],
+) -> Callable[P, nutpie_models.CompiledModel]:
+    """Check what the sampler calls against the functions, which have been checked by now."""
+
+    def wrapper(*arguments: P.args, **keywords: P.kwargs) -> nutpie_models.CompiledModel:
+        model = stock(*arguments, **keywords)
+        if _is_on():
+            _check_callbacks(model)
+        return model
+
+    return wrapper

@@ -52,3 +52,5 @@ PYMC = Gate("remembered PyMC gradients", after=REWRITING)
 
 KERNELS = Gate("kernels", "numba.core.environment:lookup_environment", after=COMPILES)
 NUTPIE = Gate("nutpie", after=KERNELS)
+
+VERIFIED_NUTPIE = Gate("verifying nutpie", after=COMPILES)
