@@ -4,6 +4,7 @@ This package knows nothing of PyTensor: ops, types and constant values are opaqu
 payloads. ``pytensor_compat`` converts between the two.
 """
 
+import frozen_graph.pickling  # noqa: F401  # Registers the format with copyreg.
 from frozen_graph.errors import FormatVersionError, FrozenGraphError
 from frozen_graph.graph import FrozenFunctionGraph
 

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, FrozenOutput, Node, type_of
 from frozen_graph.traversal import ancestry
 
-if TYPE_CHECKING:
-    from frozen_graph.graph import FrozenFunctionGraph
-
 _MOST_LINES = 30
 _MOST_NODES_DRAWN_UNASKED = 300
 _PLAIN, _SHARED, _NEW = "white", "#e3e3e3", "#ffcf8f"
+
+
+class Graph(Protocol):
+    digest: str
+    inputs: tuple[FrozenInput, ...]
+    outputs: tuple[Node, ...]
+    nodes: tuple[FrozenApply, ...]
+
+    def nested(self) -> Sequence[Graph]: ...
 
 
 def _short(thing: object, width: int = 60) -> str:
@@ -20,7 +27,7 @@ def _short(thing: object, width: int = 60) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
-def listing(graph: FrozenFunctionGraph) -> str:
+def listing(graph: Graph) -> str:
     """One line for each node, in order; the middle of a long graph is left out."""
     number = {node: position for position, node in enumerate(graph.nodes)}
 
@@ -58,7 +65,7 @@ def _caption(node: Node) -> str:
     return _short(node.data, 24) if isinstance(node, FrozenConstant) else _short(type_of(node))
 
 
-def picture(graph: FrozenFunctionGraph, original: FrozenFunctionGraph | None) -> Any:
+def picture(graph: Graph, original: Graph | None) -> Any:
     """Each distinct graph is one box, with a dashed arrow to every op that holds it."""
     try:
         import graphviz
@@ -96,7 +103,7 @@ def picture(graph: FrozenFunctionGraph, original: FrozenFunctionGraph | None) ->
     return dot
 
 
-def svg(graph: FrozenFunctionGraph) -> str | None:
+def svg(graph: Graph) -> str | None:
     """The picture for a notebook, or None where it should show the text instead."""
     if sum(len(body.nodes) for body in graph.nested()) > _MOST_NODES_DRAWN_UNASKED:
         return None

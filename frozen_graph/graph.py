@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
 from typing import Any
 
-from frozen_graph import display, pickling
+from frozen_graph import display
 from frozen_graph.interning import Interned, allocate, assign, interned, lookup, publish
 from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node
 from frozen_graph.payload import Payload
@@ -125,9 +125,6 @@ class FrozenFunctionGraph(Interned):
 
     def __repr__(self) -> str:
         return display.listing(self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickling.reduce_graph(self)
 
 
 def assemble(

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from hashlib import sha256
-from typing import Any
 
-from frozen_graph.interning import Interned, allocate, assign, interned, lookup, publish
+from frozen_graph.interning import Interned, T, allocate, assign, interned, lookup, publish
 from frozen_graph.payload import Payload
 
 
@@ -17,13 +16,8 @@ class Node(Interned):
     digest: bytes
     inputs: tuple[Node, ...]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from frozen_graph.pickling import reduce_node
 
-        return reduce_node(self)
-
-
-def _intern(cls: type[Node], content: bytes, **fields: object) -> Any:
+def _intern(cls: type[T], content: bytes, **fields: object) -> T:
     digest = sha256(content).digest()
     if (node := lookup(digest)) is None:
         node = allocate(cls)

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from frozen_graph.interning import Interned, allocate, assign, interned, lookup, publish
-
-if TYPE_CHECKING:
-    from frozen_graph.graph import FrozenFunctionGraph
 
 
 @interned
@@ -23,20 +20,20 @@ class Payload(Interned):
     portable
         Whether another process would compute the same digest for an equal value.
     graphs
-        The graphs nested in the value. The digest must cover them.
+        The frozen graphs nested in the value. The digest must cover them.
     """
 
     digest: bytes
     value: Any
     portable: bool
-    graphs: tuple[FrozenFunctionGraph, ...]
+    graphs: tuple[Any, ...]
 
     def __new__(
         cls,
         digest: bytes,
         value: Any,
         portable: bool = True,
-        graphs: tuple[FrozenFunctionGraph, ...] = (),
+        graphs: tuple[Any, ...] = (),
     ) -> Payload:
         if (known := cls.find(digest)) is not None:
             return known
@@ -52,7 +49,7 @@ class Payload(Interned):
         """Return the live payload with this digest, so that a costly value need not be made."""
         return lookup(b"P" + digest)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Payload, (self.digest, self.value, self.portable, self.graphs)
 
     def __str__(self) -> str:

@@ -6,15 +6,15 @@ A row names its inputs by their row numbers, so depth costs no stack. Pickles na
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+import copyreg
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from frozen_graph.errors import FormatVersionError
+from frozen_graph.graph import FrozenFunctionGraph, assemble
+from frozen_graph.interning import Interned
 from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, FrozenOutput, Node
 from frozen_graph.traversal import ancestry
-
-if TYPE_CHECKING:
-    from frozen_graph.graph import FrozenFunctionGraph
 
 FORMAT_VERSION = 1
 
@@ -24,7 +24,7 @@ Row = tuple[Any, ...]
 class _Version:
     """Unpickles first, so that a format is refused before any of its content is read."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return check_version, (FORMAT_VERSION,)
 
 
@@ -70,7 +70,7 @@ def _build(rows: list[Row]) -> list[Any]:
     return nodes
 
 
-def reduce_graph(graph: FrozenFunctionGraph) -> tuple[Any, ...]:
+def reduce_graph(graph: FrozenFunctionGraph) -> tuple[Callable[..., Interned], Row]:
     rows, number = _tabulate([*graph.inputs, *graph.nodes, *graph.outputs])
     outputs = [number[output] for output in graph.outputs]
     return load_graph, (_Version(), rows, len(graph.inputs), outputs, graph.scheduled)
@@ -79,16 +79,19 @@ def reduce_graph(graph: FrozenFunctionGraph) -> tuple[Any, ...]:
 def load_graph(
     version: object, rows: list[Row], n_inputs: int, outputs: list[int], scheduled: bool
 ) -> FrozenFunctionGraph:
-    from frozen_graph.graph import assemble
-
     built = _build(rows)
     nodes = [node for node in built if isinstance(node, FrozenApply)]
     return assemble(built[:n_inputs], [built[i] for i in outputs], nodes, scheduled)
 
 
-def reduce_node(node: Node) -> tuple[Any, ...]:
+def reduce_node(node: Node) -> tuple[Callable[..., Interned], Row]:
     return load_node, (_Version(), _tabulate([node])[0])
 
 
 def load_node(version: object, rows: list[Row]) -> Node:
     return _build(rows)[-1]
+
+
+copyreg.pickle(FrozenFunctionGraph, reduce_graph)
+for _kind in (FrozenApply, FrozenConstant, FrozenInput, FrozenOutput):
+    copyreg.pickle(_kind, reduce_node)

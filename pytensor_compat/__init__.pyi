@@ -1,8 +1,8 @@
 from .cache.report import cache_info as cache_info
 from .cache.report import explain as explain
-from .conversion.public import freeze as freeze
-from .conversion.public import inner_graph as inner_graph
-from .conversion.public import thaw as thaw
+from .editing.freeze_thaw import freeze as freeze
+from .editing.freeze_thaw import inner_graph as inner_graph
+from .editing.freeze_thaw import thaw as thaw
 from .editing.rewriting import rewrite as rewrite
 from .editing.substitution import graph_substitute as graph_substitute
 from .editing.substitution import independent_apply_nodes_between as independent_apply_nodes_between

@@ -8,7 +8,10 @@ import threading
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from importlib.abc import Loader
 
 Callback = Callable[[ModuleType], None]
 
@@ -19,10 +22,10 @@ _searching = threading.local()
 class _Loader:
     """Stands in for a module's loader until the module starts to run."""
 
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: Loader) -> None:
         self._loader = loader
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._loader, name)
 
     def exec_module(self, module: ModuleType) -> None:
@@ -49,7 +52,7 @@ class _Finder:
         return spec
 
 
-_FINDER: Any = _Finder()
+_FINDER = _Finder()
 
 
 def _stand_down() -> None:

@@ -5,19 +5,21 @@ from __future__ import annotations
 import gc
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
+P = ParamSpec("P")
+R = TypeVar("R")
 Undo = Callable[[], None]
 #: Given what is there (None if nothing is), returns what is to take its place.
 Replacement = Callable[[Any], Any]
 
 
-def constant(value: Any) -> Replacement:
+def constant(value: object) -> Replacement:
     """A replacement that has no use for the original."""
     return lambda stock: value
 
 
-def set_attribute(target: Any, name: str, replacement: Replacement) -> Undo:
+def set_attribute(target: object, name: str, replacement: Replacement) -> Undo:
     own = vars(target)
     had, before = name in own, own.get(name)
     setattr(target, name, replacement(inspect.getattr_static(target, name, None)))

@@ -6,6 +6,7 @@ import pytest
 os.environ.pop("PYTENSOR_COMPAT", None)
 
 import pytensor_compat as pc
+import pytensor_compat.ops  # For the tests that thaw through conversion, without the shim.
 
 hypothesis.settings.register_profile(
     "seeded",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import weakref
-from typing import Any, NamedTuple
+from typing import Any
 
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.op import Op, io_connection_pattern
@@ -13,28 +13,17 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.payload import Payload
-from pytensor_compat.conversion import freezing, op_state, overrides
+from pytensor_compat.conversion import dispatch, freezing, op_state, overrides
 from pytensor_compat.conversion.encoding import Encoder, is_a
-from pytensor_compat.conversion.model import Body, Draft, OpRecord
+from pytensor_compat.conversion.model import Body, Description, Draft, OpRecord
 from pytensor_compat.conversion.payloads import intern, type_in
 from pytensor_compat.conversion.provenance import package_of
 from pytensor_compat.upstream import lines
+from pytensor_compat.upstream.attributes import CONNECTION_PATTERN
 
 # The commonest ops, whose other attributes all follow from their __props__.
 _COMPLETE_PROPS = (DimShuffle, Elemwise)
 _GRAPH_OPS = (*lines.HOLDERS, ScalarInnerGraphOp)
-# A scalar op's constructor derives the rest of these from its graph.
-_SCALAR_GRAPH_STATE = frozenset(
-    "_c_code _fgraph _name _nodes_in_order _py_perform_fn fgraph inner_float16 inputs inputs_type "
-    "nin nodenames nout outputs outputs_type prepare_node_called".split()
-)
-
-
-class Description(NamedTuple):
-    """An op's payload, and a recipe (the op, or a record) that keeps its owner's names."""
-
-    payload: Payload
-    recipe: Any
 
 
 def stock_class(cls: type) -> type:
@@ -50,48 +39,62 @@ def holds_graph(op: Op) -> bool:
     return any(is_a(value, Op) and holds_graph(value) for value in values)
 
 
-_scalar_graphs: dict[int, tuple[Any, FrozenFunctionGraph]] = {}
+class _Derived:
+    """What is slow to work out about an op, kept for as long as the op or its graph lives."""
+
+    def __init__(self) -> None:
+        self.patterns = weakref.WeakKeyDictionary[FrozenFunctionGraph, list[list[bool]]]()
+        # By id: hashing a scalar op generates its C code on 2.38.
+        self._scalar_graphs: dict[int, tuple[weakref.ref[Op], FrozenFunctionGraph]] = {}
+
+    def scalar_graph(self, op: Op) -> FrozenFunctionGraph | None:
+        return self._scalar_graphs.get(id(op), (None, None))[1]
+
+    def remember_scalar_graph(self, op: Op, graph: FrozenFunctionGraph) -> None:
+        key, forget = id(op), self._scalar_graphs.pop
+        self._scalar_graphs[key] = (weakref.ref(op, lambda _: forget(key, None)), graph)
 
 
-def remember_scalar_graph(op: Op, graph: FrozenFunctionGraph) -> None:
-    # By id: hashing a scalar op generates its C code on 2.38.
-    key, forget = id(op), _scalar_graphs.pop
-    _scalar_graphs[key] = (weakref.ref(op, lambda _: forget(key, None)), graph)
+derived = _Derived()
 
 
-def body_of(op: Any) -> Body | None:
+def body_of(op: Op) -> Body | None:
     """The body that an op holds itself, frozen now if need be."""
     if isinstance(op, ScalarInnerGraphOp):
-        if id(op) not in _scalar_graphs:
-            graph = freezing.capture(op.inputs, op.outputs, labelled=False).graph
-            remember_scalar_graph(op, graph)
-        return Body(_scalar_graphs[id(op)][1])
+        if (graph := derived.scalar_graph(op)) is None:
+            inputs, outputs = op.inputs, op.outputs  # type: ignore[attr-defined]
+            graph = freezing.capture(inputs, outputs, labelled=False).graph
+            derived.remember_scalar_graph(op, graph)
+        return Body(graph)
     held = vars(op).get("fgraph") if isinstance(op, lines.HOLDERS) else None
     if held is None or isinstance(held, Body):
         return held
     return freezing.body_from(held.view if isinstance(held, Draft) else held)
 
 
+@dispatch.describe.register
 def describe(op: Op) -> Description:
     if not holds_graph(op):
         return Description(_plain_payload(op), op)
     state = op_state.detach(op_state.attributes_of(op))
     if scalar := isinstance(op, ScalarInnerGraphOp):
-        state = {name: value for name, value in state.items() if name not in _SCALAR_GRAPH_STATE}
+        state = {
+            name: value for name, value in state.items() if name not in op_state.SCALAR_GRAPH_STATE
+        }
     known = {}
     for name, value in state.items():
         if is_a(value, Op) and name not in op_state.OVERRIDES and holds_graph(value):
             known[name], state[name] = describe(value)
     body = body_of(op)
-    if body is not None and state.get("_connection_pattern") is not None:
+    if body is not None and state.get(CONNECTION_PATTERN) is not None:
         # PyTensor caches the derived pattern in the attribute that holds a user's own.
-        if state["_connection_pattern"] == _derived_pattern(body):
-            state["_connection_pattern"] = None
+        if state[CONNECTION_PATTERN] == _derived_pattern(op, body):
+            state[CONNECTION_PATTERN] = None
     record = OpRecord(stock_class(type(op)), state, body, [op] if scalar else [])
     return Description(record_payload(record, known, op), record)
 
 
-def _plain_payload(op: Any) -> Payload:
+def _plain_payload(op: Op) -> Payload:
     encoder, cls = Encoder(), stock_class(type(op))
     ours, props = package_of(cls) == "pytensor", getattr(op, "__props__", None)
     # Stock forgives __props__ that miss some state, so long as two such ops never meet in
@@ -143,11 +146,8 @@ def _anonymous_state(record: OpRecord) -> dict[str, Any]:
     return state
 
 
-_patterns: weakref.WeakKeyDictionary[FrozenFunctionGraph, Any] = weakref.WeakKeyDictionary()
-
-
-def _derived_pattern(body: Body) -> Any:
-    if body.graph not in _patterns:
-        view = body.view
-        _patterns[body.graph] = io_connection_pattern(list(view.inputs), list(view.outputs))
-    return _patterns[body.graph]
+def _derived_pattern(op: Op, body: Body) -> list[list[bool]]:
+    if body.graph not in derived.patterns:
+        inner = op.fgraph  # type: ignore[attr-defined]
+        derived.patterns[body.graph] = io_connection_pattern([*inner.inputs], [*inner.outputs])
+    return derived.patterns[body.graph]

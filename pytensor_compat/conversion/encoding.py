@@ -27,8 +27,10 @@ from pytensor.tensor.type import TensorType
 
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.payload import Payload
+from pytensor_compat.conversion.dispatch import describe
 from pytensor_compat.conversion.op_state import attributes_of
 from pytensor_compat.conversion.provenance import package_of, public_name, token_for
+from pytensor_compat.upstream.attributes import rewrites_of
 
 _SELF_DESCRIBING = frozenset({type(None), bool, int, str, bytes, type(Ellipsis), range})
 Rule = Callable[["Encoder", Any], bytes]
@@ -59,25 +61,25 @@ class Encoder:
         self.foreign: dict[int, Any] = {}
         self.graphs: list[FrozenFunctionGraph] = []
 
-    def encode(self, value: Any) -> bytes:
-        kind: Any = type(value)
+    def encode(self, value: object) -> bytes:
+        kind: type = type(value)
         if kind in _SELF_DESCRIBING:
             return repr(value).encode(errors="backslashreplace")
         return _rule_for(kind)(self, value)
 
-    def parts(self, value: Any, *state: Any) -> bytes:
+    def parts(self, value: object, *state: object) -> bytes:
         """Encode an object as its class and its state."""
         return self.sequence(b"object", (type(value), *state))
 
-    def sequence(self, label: bytes, items: Iterable[Any]) -> bytes:
+    def sequence(self, label: bytes, items: Iterable[object]) -> bytes:
         parts = [self.encode(item) for item in items]
         return label + b"(%b)" % b"".join([b"%d:%b" % (len(part), part) for part in parts])
 
-    def unordered(self, label: bytes, items: Iterable[Any]) -> bytes:
+    def unordered(self, label: bytes, items: Iterable[object]) -> bytes:
         parts = sorted([self.encode(item) for item in items])
         return label + b"(%b)" % b"".join([b"%d:%b" % (len(part), part) for part in parts])
 
-    def named(self, thing: Any) -> bytes:
+    def named(self, thing: object) -> bytes:
         if (name := public_name(thing)) is None:
             return self.opaque(thing)
         if package_of(thing) != "pytensor":
@@ -92,8 +94,6 @@ class Encoder:
         return b"token " + token.name
 
     def op(self, op: Op) -> bytes:
-        from pytensor_compat.conversion.describing import describe
-
         return self.payload(describe(op).payload)
 
     def payload(self, payload: Payload) -> bytes:
@@ -131,7 +131,7 @@ def is_sparse(value: object) -> bool:
     return type(value).__module__.startswith("scipy.sparse") and hasattr(value, "toarray")
 
 
-def _array(encoder: Encoder, array: Any) -> bytes:
+def _array(encoder: Encoder, array: np.ndarray | np.generic) -> bytes:
     if array.dtype.hasobject:
         return encoder.opaque(array)
     return (b"array" if isinstance(array, np.ndarray) else b"scalar") + array_digest(
@@ -148,13 +148,13 @@ def _ufunc(encoder: Encoder, ufunc: np.ufunc) -> bytes:
     return encoder.opaque(ufunc) if made_by_hand else f"ufunc {ufunc.__name__}".encode()
 
 
-def _mode(encoder: Encoder, mode: Any) -> bytes:
+def _mode(encoder: Encoder, mode: Mode) -> bytes:
     database = None if mode.optdb is optdb else mode.optdb
     extra = {} if type(mode) is Mode else vars(mode)
-    return encoder.parts(mode, mode.linker, mode._optimizer, database, extra)
+    return encoder.parts(mode, mode.linker, rewrites_of(mode), database, extra)
 
 
-def _query(encoder: Encoder, query: Any) -> bytes:
+def _query(encoder: Encoder, query: RewriteDatabaseQuery) -> bytes:
     tags = [sorted(own) for own in (query.include, query.require, query.exclude)]
     return encoder.parts(query, tags, query.subquery, query.position_cutoff, query.extra_rewrites)
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple
 
 from pytensor.compile.ops import DeepCopyOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.utils import MissingInputError
 from pytensor.tensor.type import TensorType
 
@@ -15,7 +16,7 @@ from frozen_graph.graph import FrozenFunctionGraph, assemble
 from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node
 from frozen_graph.payload import Payload
 from frozen_graph.traversal import first_free, postorder
-from pytensor_compat.conversion import describing
+from pytensor_compat.conversion.dispatch import describe
 from pytensor_compat.conversion.model import Body, Labels, Mark, NodeLabel
 from pytensor_compat.conversion.payloads import (
     HINTS,
@@ -25,7 +26,7 @@ from pytensor_compat.conversion.payloads import (
     type_payload,
 )
 from pytensor_compat.conversion.schedule import schedule
-from pytensor_compat.upstream import lines
+from pytensor_compat.upstream import attributes, lines
 
 
 class UndeclaredInputError(MissingInputError, ValueError):
@@ -56,7 +57,7 @@ def _mark(variable: Variable) -> Mark:
     return Mark(variable.name, tags)
 
 
-def node_order(outputs: Sequence[Variable], cut: Mapping[Variable, Any]) -> list[Apply]:
+def node_order(outputs: Sequence[Variable], cut: Container[Variable]) -> list[Apply]:
     """The nodes between ``cut`` and the outputs, in canonical order."""
 
     def parents(node: Apply) -> list[Apply]:
@@ -109,19 +110,19 @@ def capture(
 
     order = node_order(outputs, frozen)
     ops = {id(node.op): node.op for node in order}
-    described = {key: describing.describe(op) for key, op in ops.items()}
+    described = {key: describe(op) for key, op in ops.items()}
     scheduled = any(op.destroy_map for op in ops.values())
     # A rewritten graph copies a value in order to have two: merging would undo that.
     keep_duplicates |= scheduled or any(isinstance(op, DeepCopyOp) for op in ops.values())
 
-    tensor_types: dict[tuple[Any, ...], tuple[Payload]] = {}
+    tensor_types: dict[tuple[object, ...], tuple[Payload]] = {}
     sources: dict[FrozenApply, Apply] = {}
     for node in order:
         first, *more = node.outputs
         type_ = first.type
         if not more and type(type_) is TensorType and HINTS.isdisjoint(tags_of(first)):
             key = (type_.dtype, type_.shape)
-            types: Any = tensor_types.get(key) or tensor_types.setdefault(
+            types: Sequence[Payload] = tensor_types.get(key) or tensor_types.setdefault(
                 key, (type_payload(type_),)
             )
         else:
@@ -157,11 +158,11 @@ def body_between(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Bod
     return capture(inputs, outputs, input_hints=False).body
 
 
-def body_from(fgraph: Any) -> Body:
+def body_from(fgraph: FunctionGraph) -> Body:
     """Freeze any of PyTensor's graph classes. A view gives back the body that it shows."""
     if (shown := vars(fgraph).get("_body")) is not None:
         return shown
-    ready_to_run = "_supervisor" in vars(fgraph)
+    ready_to_run = attributes.SUPERVISOR in vars(fgraph)
     return capture(
         fgraph.inputs, fgraph.outputs, input_hints=False, keep_duplicates=ready_to_run
     ).body

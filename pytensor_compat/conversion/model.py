@@ -5,14 +5,16 @@ Pickles name these classes, so they keep their import path and their fields.
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import attrs
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
 
 from frozen_graph.graph import FrozenFunctionGraph
+from frozen_graph.payload import Payload
 
 
 @attrs.frozen(eq=False)
@@ -33,13 +35,13 @@ class Mark(NamedTuple):
     """What one user wrote on a variable."""
 
     name: str | None
-    tags: Mapping[str, Any]
+    tags: Mapping[str, object]
 
 
 class NodeLabel(NamedTuple):
     """One user's side of a node. ``op`` is their own op or its record; None is the payload's."""
 
-    op: Any
+    op: Op | OpRecord | None
     flags: tuple[str, ...]
     outputs: tuple[Mark, ...]
 
@@ -54,34 +56,17 @@ class Labels(NamedTuple):
 class Body:
     """A frozen graph with one user's labels: what an op holds."""
 
-    __slots__ = ("__weakref__", "_views", "graph", "labels")
-    viewed: ClassVar[weakref.WeakSet[Body]] = weakref.WeakSet()
+    __slots__ = ("__weakref__", "graph", "labels", "views")
 
     def __init__(self, graph: FrozenFunctionGraph, labels: Labels | None = None) -> None:
         self.graph = graph
         self.labels = labels
-        self._views: dict[bool, Any] = {}
-
-    @property
-    def view(self) -> Any:
-        """The one read-only PyTensor graph that ``op.fgraph`` gives."""
-        return self.view_with(nominal=True)
-
-    def view_with(self, nominal: bool) -> Any:
-        if nominal not in self._views:
-            from pytensor_compat.conversion.view import view_of
-
-            self._views.setdefault(nominal, view_of(self, nominal))
-            Body.viewed.add(self)
-        return self._views[nominal]
-
-    def drop_views(self) -> None:
-        self._views.clear()
+        self.views: dict[bool, FunctionGraph] = {}  # Filled by ops.view.
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Body, (self.graph, self.labels)
 
 
@@ -89,10 +74,10 @@ class Body:
 class Draft:
     """A mutable graph in place of a `Body`: in a backend's private op, or one being built."""
 
-    view: Any
+    view: FunctionGraph
 
 
-def _read_only(state: Mapping[str, Any]) -> Mapping[str, Any]:
+def _read_only(state: Mapping[str, object]) -> Mapping[str, object]:
     return MappingProxyType(dict(state))
 
 
@@ -103,14 +88,21 @@ class OpRecord:
     ``built`` remembers a scalar op, which is slow to construct and is never rewritten in place.
     """
 
-    cls: type
+    cls: type[Op]
     state: Mapping[str, Any] = attrs.field(converter=_read_only)
     body: Body | None = None
-    built: list[Any] = attrs.field(factory=list)
+    built: list[Op] = attrs.field(factory=list)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return OpRecord, (self.cls, dict(self.state), self.body)
 
     def __str__(self) -> str:
         wrapped = [str(value) for value in self.state.values() if isinstance(value, OpRecord)]
         return self.cls.__name__ + (f"{{{', '.join(wrapped)}}}" if wrapped else "")
+
+
+class Description(NamedTuple):
+    """An op's payload, and a recipe (the op, or a record) that keeps its owner's names."""
+
+    payload: Payload
+    recipe: Any

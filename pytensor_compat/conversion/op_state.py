@@ -10,47 +10,15 @@ from typing import Any
 from pytensor.graph.op import Op
 from pytensor.scan.op import Scan
 
-#: Filled lazily. PyTensor reads these without a check, so a copy gets the empty value.
-_RESET: dict[str, Any] = {
-    "_fn": None,
-    "_fn_wrapped": None,
-    "_frozen_lop": None,
-    "_frozen_rop": None,
-    "_lop_op_cache": {},
-    "_rop_op_cache": None,
-    "nfunc": None,
-    "ufunc": None,
-}
+from pytensor_compat.upstream import attributes
 
-#: Filled lazily or derived from the graph, and absent from a copy.
-_DROPPED = frozenset(
-    {
-        "_cmodule_key",
-        "_frozen_fgraph",
-        "_hash_inner_graph",
-        "_inner_shape_frozen",
-        "_inner_shape_template",
-        "_outer_rewrites",
-        "_own_fn",
-        "_traced_overrides",
-        "fgraph",
-        "t_call",
-        "t_fn",
-    }
-)
+_RESET = attributes.RESET_IN_A_COPY
+_DROPPED = attributes.DROPPED_FROM_A_COPY | {"_outer_rewrites", "_own_fn", "_traced_overrides"}
+SCALAR_GRAPH_STATE = attributes.SCALAR_GRAPH_STATE | {"_nodes_in_order"}
 
-#: Kept in a copy, but no part of what any op computes.
+#: No part of what any op computes, and of what one that holds or wraps a graph does.
 NEVER_IDENTITY = frozenset({*_RESET, *_DROPPED, "code_sections", "func_codes", "func_files"})
-
-#: The same for ops that hold or wrap a graph. Shared variables reach a node as its inputs.
-NOT_HOLDER_IDENTITY = NEVER_IDENTITY | {
-    "_init_kwargs",
-    "name",
-    "shared_inputs",
-    "strict",
-    "vector_outs",
-    "vector_seqs",
-}
+NOT_HOLDER_IDENTITY = NEVER_IDENTITY | attributes.HOLDER_COSMETICS
 
 #: Gradient overrides, with the lists that a callable one takes: like the inputs, or the outputs.
 OVERRIDES = {
@@ -69,7 +37,7 @@ def attributes_of(thing: object) -> dict[str, Any]:
     return {**getattr(thing, "__dict__", {}), **found}
 
 
-def restore_attributes(op: Any, state: Mapping[str, Any]) -> None:
+def restore_attributes(op: object, state: Mapping[str, object]) -> None:
     slots = copyreg._slotnames(type(op))  # type: ignore[attr-defined]
     for name, value in state.items():
         if name in slots:
@@ -78,7 +46,7 @@ def restore_attributes(op: Any, state: Mapping[str, Any]) -> None:
             vars(op)[name] = value
 
 
-def detach(state: Any) -> dict[str, Any]:
+def detach(state: Mapping[str, object]) -> dict[str, Any]:
     """Copy attributes so that no container is shared, and no cache comes along."""
     fresh = {}
     for name, value in state.items():

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextvars
 import warnings
+from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any
 
 from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Variable
@@ -21,8 +21,11 @@ from pytensor_compat.conversion.op_state import OVERRIDES
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.conversion.provenance import code_digest
 
+Override = Callable[..., Variable | Sequence[Variable]]
 # The bodies whose overrides are being traced: an override may use its own op.
-_tracing = contextvars.ContextVar[tuple[tuple[Any, Any], ...]]("tracing", default=())
+_tracing = contextvars.ContextVar[tuple[tuple[FrozenFunctionGraph, Override], ...]](
+    "tracing", default=()
+)
 _DEEPEST = 3
 
 
@@ -50,7 +53,7 @@ def _encode_op(encoder: Encoder, op: Op | None) -> bytes:
 
 
 def _encode_callable(
-    encoder: Encoder, record: OpRecord, function: Any, arguments: str, op: Op | None
+    encoder: Encoder, record: OpRecord, function: Override, arguments: str, op: Op | None
 ) -> bytes:
     assert record.body is not None
     graph, active = record.body.graph, _tracing.get()
@@ -75,16 +78,16 @@ def _encode_callable(
 
 
 def _trace(
-    graph: FrozenFunctionGraph, function: Any, arguments: str
-) -> tuple[list[Any], FrozenFunctionGraph] | None:
+    graph: FrozenFunctionGraph, function: Override, arguments: str
+) -> tuple[list[object], FrozenFunctionGraph] | None:
     sides = {"i": graph.inputs, "o": graph.outputs}
     groups = [[type_in(type_of(node))() for node in sides[side]] for side in arguments]
     reset = _tracing.set((*_tracing.get(), (graph, function)))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            results = function(*groups)
-        results = list(results) if isinstance(results, list | tuple) else [results]
+            given = function(*groups)
+        results = list(given) if isinstance(given, Sequence) else [given]
         absent = [isinstance(r.type, DisconnectedType | NullType) and r.type for r in results]
         present = [result for result, gap in zip(results, absent, strict=True) if not gap]
         inputs = [variable for group in groups for variable in group]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.type import Type
 from pytensor.tensor.type import TensorType
 
@@ -25,7 +25,7 @@ HINTS = frozenset(
 Hints = tuple[str, ...]
 
 
-def tags_of(owner: Any) -> dict[str, Any]:
+def tags_of(owner: Variable | Apply) -> dict[str, Any]:
     """The live tags of a variable or node."""
     # A Scratchpad's own __getattribute__ is written in Python, and slow.
     return object.__getattribute__(owner.tag, "__dict__")
@@ -38,7 +38,7 @@ def hints_of(variable: Variable) -> Hints:
     return tuple(sorted(hint for hint in HINTS if tags.get(hint)))
 
 
-def intern(encoder: Encoder, content: bytes, make: Callable[[], Any]) -> Payload:
+def intern(encoder: Encoder, content: bytes, make: Callable[[], object]) -> Payload:
     """The payload for encoded content; ``make`` is called only if there is none yet."""
     digest = sha256(content).digest()
     if (known := Payload.find(digest)) is not None:
@@ -96,7 +96,7 @@ def data_payload(data: Any) -> Payload:
     encoder = Encoder()
     content = encoder.sequence(b"data", (data,))
 
-    def private_copy() -> Any:
+    def private_copy() -> object:
         if not encoder.portable:
             return data
         if type(data) in (np.ndarray, np.memmap):

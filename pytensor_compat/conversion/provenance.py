@@ -10,13 +10,12 @@ import weakref
 from hashlib import sha256
 from pathlib import Path
 from types import CodeType, FunctionType
-from typing import Any
 
 #: Packages that count as libraries even when they run from a checkout.
 _ALWAYS_LIBRARIES = frozenset({"pytensor", "pymc", "frozen_graph", "pytensor_compat"})
 
 
-def package_of(thing: Any) -> str:
+def package_of(thing: object) -> str:
     """The top-level package that defines a class or function."""
     # A function's __module__ may have been copied from the one that it wraps.
     module = thing.__globals__.get("__name__") if isinstance(thing, FunctionType) else None
@@ -54,7 +53,7 @@ def code_digest(code: CodeType) -> bytes:
     return digest.digest()
 
 
-def _own_code(thing: Any) -> bytes:
+def _own_code(thing: object) -> bytes:
     members = [thing]
     if isinstance(thing, type):
         bases = [base for base in thing.__mro__ if not is_library(package_of(base))]
@@ -63,28 +62,37 @@ def _own_code(thing: Any) -> bytes:
     return sha256(b"".join(code_digest(c) for c in codes if isinstance(c, CodeType))).digest()
 
 
-_library_names: dict[Any, bytes] = {}
-_claimed: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
+class _Names:
+    """The names that are given out. No two live objects may have the same one."""
+
+    def __init__(self) -> None:
+        self.in_libraries: dict[object, bytes] = {}
+        self.claimed = weakref.WeakValueDictionary[bytes, object]()
+        self.tokens = weakref.WeakValueDictionary[int, "Token"]()
+        self.lock = threading.Lock()
 
 
-def public_name(thing: Any) -> bytes | None:
+_names = _Names()
+
+
+def public_name(thing: object) -> bytes | None:
     """The name by which any process can import a class or function, or None."""
-    if (known := _library_names.get(thing)) is not None:
+    if (known := _names.in_libraries.get(thing)) is not None:
         return known
     module = getattr(thing, "__module__", None) or ""
     qualname = getattr(thing, "__qualname__", "")
-    found: Any = sys.modules.get(module)
+    found: object = sys.modules.get(module)
     for part in qualname.split("."):
         found = getattr(found, part, None)
     if found is not thing:
         return None
     name = f"{module.replace('__mp_main__', '__main__')}:{qualname}".encode()
     if is_library(package_of(thing)):
-        _library_names[thing] = name
+        _names.in_libraries[thing] = name
         return name
     # A notebook redefines a name at will. Two live definitions must never share it.
     name += _own_code(thing)
-    return name if _claimed.setdefault(name, thing) is thing else None
+    return name if _names.claimed.setdefault(name, thing) is thing else None
 
 
 class Token:
@@ -96,16 +104,12 @@ class Token:
         self.thing = thing
         self.name = name
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return token_for, (self.thing, self.name)
-
-
-_tokens: weakref.WeakValueDictionary[int, Token] = weakref.WeakValueDictionary()
-_lock = threading.Lock()
 
 
 def token_for(thing: object, name: bytes | None = None) -> Token:
     """The one token of an object. An unpickled copy keeps the original's ``name``."""
     token = Token(thing, name or os.urandom(16))
-    with _lock:
-        return _tokens.setdefault(id(thing), token)
+    with _names.lock:
+        return _names.tokens.setdefault(id(thing), token)

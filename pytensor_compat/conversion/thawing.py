@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 from pytensor.graph.basic import Apply, NominalVariable, Variable
 from pytensor.graph.destroyhandler import DestroyHandler
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
 from pytensor.scalar.basic import Composite, ScalarInnerGraphOp
 from pytensor.scalar.loop import ScalarLoop
 
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenConstant, Node
 from frozen_graph.payload import Payload
-from pytensor_compat.conversion import op_state
-from pytensor_compat.conversion.describing import remember_scalar_graph
+from pytensor_compat.conversion import dispatch, op_state
+from pytensor_compat.conversion.describing import derived
 from pytensor_compat.conversion.model import Body, Labels, Mark, OpRecord
 from pytensor_compat.conversion.payloads import data_in, tags_of, type_in
 
@@ -49,9 +50,10 @@ def instantiate(
 ) -> Instance:
     """Build the graph's nodes on ``inputs``, exactly as they were: no ``make_node`` runs."""
     variables: dict[Node, Variable] = dict(zip(graph.inputs, inputs, strict=True))
-    ops: dict[int, Any] = {}
+    ops: dict[int, Op] = {}
 
-    def constant(node: Any) -> Variable:
+    def constant(node: Node) -> Variable:
+        assert isinstance(node, FrozenConstant)
         variables[node] = new_constant(node, labels.constants.get(node.digest) if labels else None)
         return variables[node]
 
@@ -91,7 +93,7 @@ def mutable_graph(body: Body, *, nominal: bool = False) -> FunctionGraph:
     return fgraph
 
 
-def revive(recipe: Any) -> Any:
+def revive(recipe: Op | OpRecord) -> Op:
     """The op that a recipe stands for. One that holds a graph is new, and holds it frozen."""
     if not isinstance(recipe, OpRecord):
         return recipe
@@ -101,15 +103,13 @@ def revive(recipe: Any) -> Any:
         return recipe.built[0]
     state = {name: revive(value) for name, value in op_state.detach(recipe.state).items()}
     if recipe.body is not None:
-        from pytensor_compat.ops.variants import holder
-
-        return holder(recipe.cls, state, recipe.body)
-    op: Any = object.__new__(recipe.cls)
+        return dispatch.holder(recipe.body, recipe.cls, state)
+    op = object.__new__(recipe.cls)
     op_state.restore_attributes(op, state)
     return op
 
 
-def _scalar_op(record: OpRecord) -> Any:
+def _scalar_op(record: OpRecord) -> Op:
     assert record.body is not None
     graph = record.body.graph
     inputs = new_inputs(graph, nominal=False)
@@ -121,5 +121,5 @@ def _scalar_op(record: OpRecord) -> Any:
     else:
         Composite.__init__(op, inputs, outputs)
     op_state.restore_attributes(op, record.state)
-    remember_scalar_graph(op, graph)
+    derived.remember_scalar_graph(op, graph)
     return op

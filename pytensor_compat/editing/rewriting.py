@@ -12,9 +12,9 @@ from pytensor.graph.rewriting.basic import GraphRewriter, NodeRewriter, WalkingG
 from frozen_graph.graph import FrozenFunctionGraph
 from pytensor_compat.conversion.freezing import body_between, node_order
 from pytensor_compat.conversion.model import Body
-from pytensor_compat.conversion.public import variable_list
 from pytensor_compat.conversion.thawing import mutable_graph
 from pytensor_compat.editing.bodies import map_bodies
+from pytensor_compat.editing.freeze_thaw import variable_list
 from pytensor_compat.editing.substitution import check_replacement
 from pytensor_compat.upstream import lines
 

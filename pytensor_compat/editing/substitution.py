@@ -12,9 +12,9 @@ from frozen_graph.traversal import postorder
 from pytensor_compat.conversion.describing import body_of
 from pytensor_compat.conversion.freezing import body_between
 from pytensor_compat.conversion.payloads import type_in
-from pytensor_compat.conversion.public import variable_list
 from pytensor_compat.conversion.thawing import instantiate
 from pytensor_compat.editing.bodies import with_body
+from pytensor_compat.editing.freeze_thaw import variable_list
 
 
 def _nodes(outputs: Sequence[Variable], cut: Iterable[Variable] = ()) -> list[Apply]:

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.shape import Shape_i
 
 from pytensor_compat.ops.core_shapes import core_lengths
 from pytensor_compat.patching import Replacement, constant
 from pytensor_compat.upstream import lines
+from pytensor_compat.upstream.attributes import batched_loop
 
 
-def _infer_shape(self: Any, *arguments: Any, **keywords: Any) -> list[tuple[Variable, ...]]:
+def _infer_shape(
+    self: Blockwise, *arguments: object, **keywords: object
+) -> list[tuple[Variable, ...]]:
     node, input_shapes = lines.shape_arguments([*arguments, *keywords.values()])
     batch_ndim = self.batch_ndim(node)
     batch_shape = pt.broadcast_shape(
         *(shape[:batch_ndim] for shape in input_shapes), arrays_are_shapes=True
     )
-    named: dict[str, Any] = {}
+    named: dict[str, Variable] = {}
     for names, shape in zip(self.inputs_sig, input_shapes, strict=True):
         for name, length in zip(names, shape[batch_ndim:], strict=True):
             if not isinstance(named.get(name), Constant):
@@ -36,9 +39,9 @@ def _infer_shape(self: Any, *arguments: Any, **keywords: Any) -> list[tuple[Vari
         length = core_lengths(self.core_op, types)[index][axis]
         if any(not all(node.inputs[i].type.broadcastable[:batch_ndim]) for i in length.values_read):
             # Every batch entry has values of its own, so only running the op can tell.
-            return Shape_i(batch_ndim + axis)(node.outputs[index])
+            return Shape_i(batch_ndim + axis).make_node(node.outputs[index]).out
         values = [
-            given.squeeze(tuple(range(batch_ndim))) if i in length.values_read else None
+            pt.squeeze(given, tuple(range(batch_ndim))) if i in length.values_read else None
             for i, given in enumerate(node.inputs)
         ]
         return length.bind(values, [n for shape in input_shapes for n in shape[batch_ndim:]])
@@ -50,18 +53,20 @@ def _infer_shape(self: Any, *arguments: Any, **keywords: Any) -> list[tuple[Vari
 
 
 # Stock keeps these closures in the node's tag, after which the node cannot be pickled.
-_loops: weakref.WeakKeyDictionary[Apply, Callable[..., Any]] = weakref.WeakKeyDictionary()
+_loops = weakref.WeakKeyDictionary[Apply, Callable[..., Sequence[object]]]()
 
 
 def _prepare_node(
-    self: Any, node: Apply, storage_map: Any, compute_map: Any, impl: Any = None
+    self: Blockwise, node: Apply, storage_map: object, compute_map: object, impl: str | None = None
 ) -> None:
-    _loops[node] = self._create_node_gufunc(node, impl=impl)
+    _loops[node] = batched_loop(self, node, impl)
 
 
-def _perform(self: Any, node: Apply, inputs: Any, output_storage: Any) -> None:
+def _perform(
+    self: Blockwise, node: Apply, inputs: Sequence[object], output_storage: list[list[object]]
+) -> None:
     if (loop := _loops.get(node)) is None:
-        loop = _loops[node] = self._create_node_gufunc(node, impl=None)
+        loop = _loops[node] = batched_loop(self, node, None)
     for cell, value in zip(output_storage, loop(*inputs), strict=False):
         cell[0] = value
 

@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
+from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.tensor.exceptions import ShapeError
 from pytensor.tensor.rewriting.shape import ShapeFeature
@@ -24,7 +25,6 @@ from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.freezing import capture
 from pytensor_compat.conversion.payloads import type_in, type_payload
 from pytensor_compat.conversion.thawing import instantiate, revive
-from pytensor_compat.editing.substitution import substitute
 from pytensor_compat.upstream import lines
 
 
@@ -39,7 +39,7 @@ class CoreLength(NamedTuple):
     values_read: frozenset[int]
 
     def bind(self, inputs: Sequence[Variable | None], lengths: Sequence[Variable]) -> Variable:
-        given = [*inputs, *(pt.as_tensor(length).astype("int64") for length in lengths)]
+        given: list[Any] = [*inputs, *(pt.as_tensor(length).astype("int64") for length in lengths)]
         return instantiate(self.graph, given).outputs[0]
 
 
@@ -48,15 +48,13 @@ def core_lengths(core_op: Op, types: Sequence[pt.TensorType]) -> list[list[CoreL
     return _derive(describe(core_op).payload, tuple(type_payload(type_) for type_ in types))
 
 
-def _inferred_shapes(node: Apply) -> Sequence[Sequence[Any]]:
+def _inferred_shapes(node: Apply) -> Sequence[Sequence[Variable]]:
     if hasattr(node.op, "infer_shape"):
         # A scalar index is no tensor, and has no shape.
-        shapes = [
-            tuple(v.shape) if isinstance(v.type, pt.TensorType) else None for v in node.inputs
-        ]
+        shapes = [tuple(v.shape) if isinstance(v, pt.TensorVariable) else None for v in node.inputs]
         with contextlib.suppress(NotImplementedError, ShapeError):
             return lines.infer_shape(node, shapes)
-    return [tuple(out.shape) for out in node.outputs]
+    return [tuple(pt.as_tensor(out).shape) for out in node.outputs]
 
 
 @functools.lru_cache(maxsize=256)
@@ -89,5 +87,5 @@ def _derive(op: Payload, types: tuple[Payload, ...]) -> list[list[CoreLength]]:
         read = {node.index for node in ancestry(graph.outputs) if isinstance(node, FrozenInput)}
         return CoreLength(graph, frozenset(index for index in read if index < len(inputs)))
 
-    lengths = map(freeze, substitute(fgraph.outputs, shapes))
+    lengths = map(freeze, clone_replace(fgraph.outputs, shapes, rebuild_strict=False))
     return [[next(lengths) for _ in range(out.type.ndim)] for out in outputs]

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from pytensor.compile import builders
+from pytensor.graph.basic import Variable
 from pytensor.graph.op import Op
 from pytensor.scan import op as scan_op
 from pytensor.tensor import blockwise, optimize
@@ -16,7 +19,7 @@ from pytensor_compat.conversion.thawing import revive
 from pytensor_compat.import_hooks import when_imported
 from pytensor_compat.ops import backends, batching, holding
 from pytensor_compat.ops.deep_graphs import with_room_to_recurse
-from pytensor_compat.patching import set_attribute, set_handler
+from pytensor_compat.patching import R, set_attribute, set_handler
 from pytensor_compat.upstream import lines
 from pytensor_compat.upstream.backends import DISPATCHERS
 
@@ -28,8 +31,10 @@ def _frozen(op: Op) -> Op:
     return revive(describe(op).recipe)
 
 
-def _frozen_gradient(stock: Any) -> Any:
-    def pullback(self: Any, inputs: Any, outputs: Any, output_grads: Any) -> Any:
+def _frozen_gradient(stock: type[Op]) -> Callable[..., list[Variable]]:
+    def pullback(
+        self: Op, inputs: list[Variable], outputs: list[Variable], output_grads: list[Variable]
+    ) -> list[Variable]:
         grads = getattr(super(stock, self), lines.PULLBACK)(inputs, outputs, output_grads)
         if not holding.holds_frozen(builders.OpFromGraph):
             # PyTensor builds the gradient from its own classes. These nodes are new.
@@ -46,7 +51,7 @@ def _drop_in(cls: Any) -> Any:
     for name, replacement, _ in holding.attributes(stock):
         set_attribute(cls, name, replacement)
 
-    def __init_subclass__(subclass: Any, **keywords: Any) -> None:
+    def __init_subclass__(subclass: Any, **keywords: object) -> None:
         super(cls, subclass).__init_subclass__(**keywords)
         # For a class with __props__, PyTensor has generated a pair that ignores the body.
         subclass.__eq__, subclass.__hash__ = holding.equal, holding.hash_of
@@ -60,21 +65,21 @@ def _drop_in(cls: Any) -> Any:
 def guard_backends() -> None:
     """Teach the backends our classes, once the first such op exists."""
 
-    def register(names: tuple[str, ...], package: Any) -> None:
+    def register(names: tuple[str, ...], package: ModuleType) -> None:
         for name in names:
             for cls in (OpFromGraph, Scan):
                 set_handler(getattr(package.basic, name), cls, backends.on_private_clone)
 
-    for package, names in DISPATCHERS.items() if lines.LEGACY else ():
+    for package, names in DISPATCHERS.items() if lines.REWRITES_WHILE_LINKING else ():
         when_imported(package, functools.partial(register, names))
 
 
-def _new(cls: type, *arguments: Any, **keywords: Any) -> Any:
+def _new(cls: type[R], *arguments: object, **keywords: object) -> R:
     guard_backends()
     return object.__new__(cls)
 
 
-def _refreeze(op: Any, inputs: list[Any], outputs: list[Any]) -> None:
+def _refreeze(op: Op, inputs: list[Variable], outputs: list[Variable]) -> None:
     """Freeze the constructor's own arguments: upstream's copy may have lost a zero's sign."""
     holding.hold(op, body_between([*inputs, *vars(op).get("shared_inputs", ())], outputs))
 
@@ -88,7 +93,7 @@ class OpFromGraph(builders.OpFromGraph):
 
     __new__ = _new
 
-    def __init__(self, inputs: list[Any], outputs: list[Any], **options: Any) -> None:
+    def __init__(self, inputs: list[Variable], outputs: list[Variable], **options: Any) -> None:
         with_room_to_recurse(super().__init__)(inputs, outputs, **options)
         if options.get("fgraph") is None:
             _refreeze(self, inputs, outputs)
@@ -104,7 +109,9 @@ class Scan(scan_op.Scan):
 
     __new__ = _new
 
-    def __init__(self, inputs: list[Any], outputs: list[Any], *rest: Any, **options: Any) -> None:
+    def __init__(
+        self, inputs: list[Variable], outputs: list[Variable], *rest: Any, **options: Any
+    ) -> None:
         with_room_to_recurse(super().__init__)(inputs, outputs, *rest, **options)
         _refreeze(self, inputs, outputs)
 
@@ -112,6 +119,10 @@ class Scan(scan_op.Scan):
 @_drop_in
 class ScipyWrapperOp(optimize.ScipyWrapperOp):
     """Base of the ``minimize`` and ``root`` ops inside a frozen graph."""
+
+
+def _prop_values(op: object) -> tuple[object, ...]:
+    return tuple(getattr(op, name) for name in blockwise.Blockwise.__props__)
 
 
 class Blockwise(blockwise.Blockwise):
@@ -125,13 +136,13 @@ class Blockwise(blockwise.Blockwise):
     def __init__(self, core_op: Op, *arguments: Any, **options: Any) -> None:
         super().__init__(_frozen(core_op), *arguments, **options)
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: object) -> bool:
         return stock_class(type(self)) is stock_class(type(other)) and (
-            self._props() == other._props()
+            _prop_values(self) == _prop_values(other)
         )
 
     def __hash__(self) -> int:
-        return hash((stock_class(type(self)), self._props()))
+        return hash((stock_class(type(self)), _prop_values(self)))
 
 
 for _name, _replacement, _ in batching.ATTRIBUTES:

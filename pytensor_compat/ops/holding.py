@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import copy
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op, ThunkType
 from pytensor.scan.op import Scan
 from pytensor.tensor.optimize import ScipyWrapperOp
 
@@ -22,18 +25,20 @@ from pytensor_compat.conversion.model import Body, Draft
 from pytensor_compat.conversion.thawing import mutable_graph
 from pytensor_compat.ops import outer_mode
 from pytensor_compat.ops.deep_graphs import with_room_to_recurse
+from pytensor_compat.ops.view import forget_views, view_of
 from pytensor_compat.patching import Replacement, constant
 from pytensor_compat.upstream import lines
+from pytensor_compat.upstream.attributes import FUNCTION, SCAN_HASH, SECOND_GRAPH
 
-_holders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_holders = weakref.WeakValueDictionary[int, Op]()
 
 
-def hold(op: Any, body: Body | Draft) -> None:
+def hold(op: Op, body: Body | Draft) -> None:
     vars(op)["fgraph"] = body
     _holders[id(op)] = op
 
 
-def held_by(op: Any) -> Body | Draft | None:
+def held_by(op: Op) -> Body | Draft | None:
     held = vars(op).get("fgraph")
     if held is not None and not isinstance(held, Body | Draft):
         # The op was built or unpickled while its class held graphs the stock way.
@@ -44,20 +49,20 @@ def held_by(op: Any) -> Body | Draft | None:
 def _is_nominal(cls: type) -> bool:
     # The legacy SciPy ops build Scans over their inner inputs. A Scan would take nominal
     # ones for its own.
-    return not (lines.LEGACY and issubclass(cls, ScipyWrapperOp))
+    return lines.FREEZES_INNER_GRAPHS or not issubclass(cls, ScipyWrapperOp)
 
 
 class InnerGraph:
     """``op.fgraph``: assigning freezes, and reading gives one read-only view."""
 
-    def __get__(self, op: Any, cls: type | None = None) -> Any:
+    def __get__(self, op: Op | None, cls: type | None = None) -> InnerGraph | FunctionGraph:
         if op is None:
             return self
         if (held := held_by(op)) is None:
             raise AttributeError(f"{type(op).__name__!r} object has no attribute 'fgraph'")
-        return held.view if isinstance(held, Draft) else held.view_with(_is_nominal(type(op)))
+        return held.view if isinstance(held, Draft) else view_of(held, _is_nominal(type(op)))
 
-    def __set__(self, op: Any, graph: Any) -> None:
+    def __set__(self, op: Op, graph: FunctionGraph) -> None:
         is_first = "fgraph" not in vars(op)
         op_state.forget_caches(op)
         if is_first and isinstance(op, ScipyWrapperOp) and type(graph) is FunctionGraph:
@@ -71,12 +76,12 @@ def holds_frozen(cls: type) -> bool:
     return isinstance(getattr(cls, "fgraph", None), InnerGraph)
 
 
-def _settled(op: Any) -> Body | None:
+def _settled(op: Op) -> Body | None:
     held = held_by(op)
     return body_from(held.view) if isinstance(held, Draft) else held
 
 
-def equal(self: Any, other: Any) -> bool:
+def equal(self: Op, other: Op) -> bool:
     if self is other:
         return True
     if stock_class(type(self)) is not stock_class(type(other)) or not holds_frozen(type(other)):
@@ -90,14 +95,14 @@ def equal(self: Any, other: Any) -> bool:
     return captured[0] == captured[1] and describe(self).payload is describe(other).payload
 
 
-def hash_of(self: Any) -> int:
+def hash_of(self: Op) -> int:
     # Of little more than the graph: rewrites assign destroy_map and the like to a copy later.
     held = held_by(self)
     digest = held.graph.digest if isinstance(held, Body) else None
     return hash((stock_class(type(self)), digest, vars(self).get("is_inline")))
 
 
-def _copy(self: Any) -> Any:
+def _copy(self: Op) -> Op:
     twin = object.__new__(type(self))
     op_state.restore_attributes(twin, op_state.detach(op_state.attributes_of(self)))
     if (body := _settled(self)) is not None:
@@ -105,7 +110,7 @@ def _copy(self: Any) -> Any:
     return twin
 
 
-def _clone(self: Any) -> Any:
+def _clone(self: Op) -> Op:
     """Callers expect nodes of their own, so the clone gets a view of its own."""
     twin = _copy(self)
     if (body := held_by(twin)) is not None:
@@ -113,26 +118,28 @@ def _clone(self: Any) -> Any:
     return twin
 
 
-def private_clone(op: Any) -> Any:
+def private_clone(op: Op) -> Op:
     """A copy of an op with a mutable graph of its own, for a backend to rewrite."""
     twin = _copy(op)
     vars(twin)["fgraph"] = Draft(mutable_graph(vars(twin)["fgraph"], nominal=True))
     return twin
 
 
-def graph_for(cls: type, body: Body) -> Any:
+def graph_for(cls: type, body: Body) -> Body | FunctionGraph:
     """What belongs in the ``fgraph`` attribute of an instance of ``cls``. Named in pickles."""
     if holds_frozen(cls):
         return body
-    return mutable_graph(body, nominal=_is_nominal(cls)) if lines.LEGACY else body.view
+    if lines.FREEZES_INNER_GRAPHS:
+        return view_of(body)
+    return mutable_graph(body, nominal=_is_nominal(cls))
 
 
-def _stock_extras(op: Any, body: Body) -> dict[str, Any]:
+def _stock_extras(op: Op, body: Body) -> dict[str, object]:
     """What else a stock op derives from its graph in its constructor."""
     if lines.KEEPS_SECOND_GRAPH:
-        return {"_frozen_fgraph": body.view}
+        return {SECOND_GRAPH: view_of(body)}
     if lines.SCAN_STORES_HASH and isinstance(op, Scan):
-        return {"_hash_inner_graph": int(body.graph.digest[:15], 16)}
+        return {SCAN_HASH: int(body.graph.digest[:15], 16)}
     return {}
 
 
@@ -142,21 +149,21 @@ class _StoredGraph:
     def __init__(self, cls: type, body: Body) -> None:
         self.cls, self.body = cls, body
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         if getattr(self.cls, "_stands_for", None) is not None:
             return self.body.__reduce__()  # A drop-in needs no shim.
         return graph_for, (self.cls, self.body)
 
 
-def _getstate(self: Any) -> dict[str, Any]:
+def _getstate(self: Op) -> dict[str, object]:
     state = op_state.detach(op_state.attributes_of(self))
     if (body := _settled(self)) is not None:
         state.update(_stock_extras(self, body), fgraph=_StoredGraph(type(self), body))
     return state
 
 
-def _setstate(stock: Any) -> Any:
-    def __setstate__(self: Any, state: Any) -> None:
+def _setstate(stock: Callable[..., None] | None) -> Callable[..., None]:
+    def __setstate__(self: Op, state: Any) -> None:
         if isinstance(state, tuple):  # How Python pickles an object that has slots.
             state = {**state[0], **state[1]}
         if isinstance(state.get("fgraph"), Body):
@@ -179,19 +186,17 @@ def release_stock_ops() -> None:
             state["fgraph"] = held.view
         elif isinstance(held, Body):
             state.update(_stock_extras(op, held), fgraph=graph_for(type(op), held))
-    if lines.LEGACY:
-        # These views may show ops that have just become mutable.
-        for body in list(Body.viewed):
-            body.drop_views()
+    if lines.REWRITES_WHILE_LINKING:
+        forget_views()  # They may show ops that have just become mutable.
 
 
-def _with_inner_graph(stock: Any) -> Any:
+def _with_inner_graph(stock: Callable[..., Op]) -> Callable[..., Op]:
     # Upstream would intern the graph first, and might turn -0.0 into 0.0.
-    return lambda self, inner_fgraph: stock(self, body_from(inner_fgraph).view)
+    return lambda self, inner_fgraph: stock(self, view_of(body_from(inner_fgraph)))
 
 
-def _sealing_make_node(stock: Any) -> Any:
-    def make_node(self: Any, *inputs: Any) -> Any:
+def _sealing_make_node(stock: Callable[..., Apply]) -> Callable[..., Apply]:
+    def make_node(self: Op, *inputs: Variable) -> Apply:
         if isinstance(held := held_by(self), Draft):
             hold(self, body_from(held.view))
         return stock(self, *inputs)
@@ -200,31 +205,31 @@ def _sealing_make_node(stock: Any) -> Any:
 
 
 def _lazy_function(stock: property) -> property:
-    def fn(self: Any) -> Any:
+    def fn(self: Op) -> object:
         state = vars(self)
-        if state.get("_fn") is None and "_own_fn" not in state:
+        if state.get(FUNCTION) is None and "_own_fn" not in state:
             # A Scan rewrites the very graph that it compiles.
             source = private_clone(self) if isinstance(self, Scan) else _copy(self)
             with outer_mode.inherited(state.get("_outer_rewrites")):
                 # Not in _fn, or dprint would show the function's graph in place of the op's.
                 state["_own_fn"] = with_room_to_recurse(stock.__get__)(source)
-        return state.get("_fn") or state["_own_fn"]
+        return state.get(FUNCTION) or state["_own_fn"]
 
     return property(fn, doc=stock.__doc__)
 
 
-def show_compiled_graph(op: Any) -> None:
+def show_compiled_graph(op: Op) -> None:
     """Have ``dprint`` show what a compiled function's op runs, as it does on stock."""
-    if "_own_fn" in vars(op):
-        op._fn = op._own_fn
+    if "_own_fn" in (state := vars(op)):
+        state[FUNCTION] = state["_own_fn"]
 
 
-def _thunk_of_own_copy(stock: Any) -> Any:
-    def make_thunk(self: Any, node: Any, *arguments: Any, **keywords: Any) -> Any:
+def _thunk_of_own_copy(stock: Callable[..., ThunkType]) -> Callable[..., ThunkType]:
+    def make_thunk(self: Op, node: Apply, *arguments: object, **keywords: object) -> ThunkType:
         if named := outer_mode.current():
             # The op caches its function, which would now hold one mode's rewrites.
             self = _copy(self)
-            self._outer_rewrites = named
+            vars(self)["_outer_rewrites"] = named
             node = copy.copy(node)
             node.op = self
         return stock(self, node, *arguments, **keywords)
@@ -233,7 +238,7 @@ def _thunk_of_own_copy(stock: Any) -> Any:
 
 
 #: Those of the attributes that the stock classes lack.
-ADDED = ("fgraph", "_frozen_fgraph", "__copy__", "__setstate__")
+ADDED = ("fgraph", SECOND_GRAPH, "__copy__", "__setstate__")
 
 
 def attributes(family: type) -> list[tuple[str, Replacement, str]]:
@@ -248,7 +253,7 @@ def attributes(family: type) -> list[tuple[str, Replacement, str]]:
     ]
     if family is ScipyWrapperOp:
         rows.append(("make_node", _sealing_make_node, "freeze once the constructor is done"))
-    if not lines.LEGACY:
+    if lines.FREEZES_INNER_GRAPHS:
         return [*rows, ("clone_with_inner_graph", _with_inner_graph, "freeze exactly")]
     rows += [
         ("clone", constant(_clone), "share the frozen graph"),
@@ -258,5 +263,5 @@ def attributes(family: type) -> list[tuple[str, Replacement, str]]:
         rows.append(("fn", _lazy_function, "compile a private clone"))
         if lines.KEEPS_SECOND_GRAPH:
             second = property(lambda self: self.fgraph, lambda self, value: None)
-            rows.append(("_frozen_fgraph", constant(second), "one graph, not two"))
+            rows.append((SECOND_GRAPH, constant(second), "one graph, not two"))
     return rows

@@ -5,9 +5,13 @@ from __future__ import annotations
 import contextlib
 import contextvars
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from pytensor.compile.mode import Mode
+from pytensor.graph.rewriting.basic import Rewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+
+from pytensor_compat.upstream.attributes import rewrites_of
 
 # Tags that pick a level or a backend. An inner compile makes those choices for itself.
 _LEVELS = frozenset(
@@ -18,17 +22,17 @@ _LEVELS = frozenset(
 class NamedRewrites(NamedTuple):
     include: tuple[str, ...]
     exclude: tuple[str, ...]
-    extra: tuple[Any, ...]
+    extra: tuple[tuple[Rewriter, float], ...]
 
     def added_to(self, query: RewriteDatabaseQuery) -> RewriteDatabaseQuery:
         extra = [pair for pair in self.extra if pair not in query.extra_rewrites]
         return query.including(*self.include).excluding(*self.exclude).register(*extra)
 
 
-def named_in(mode: Any) -> NamedRewrites | None:
+def named_in(mode: Mode | None) -> NamedRewrites | None:
     """What ``including``, ``excluding`` and ``register`` added to a mode, if anything."""
-    query = getattr(mode, "_optimizer", None)
-    if not isinstance(query, RewriteDatabaseQuery):
+    query = rewrites_of(mode)
+    if mode is None or not isinstance(query, RewriteDatabaseQuery):
         return None
     named = NamedRewrites(
         tuple(tag for tag in query.include if tag not in _LEVELS),

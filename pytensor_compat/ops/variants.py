@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any
+from collections.abc import Mapping
 
+from pytensor.graph.op import Op
+
+from pytensor_compat.conversion import dispatch
 from pytensor_compat.conversion.describing import stock_class
 from pytensor_compat.conversion.model import Body
 from pytensor_compat.conversion.op_state import restore_attributes
@@ -14,11 +17,11 @@ _DROP_INS = (dropins.OpFromGraph, dropins.Scan, dropins.ScipyWrapperOp)
 _variants: weakref.WeakValueDictionary[type, type] = weakref.WeakValueDictionary()
 
 
-def _reduce(self: Any, protocol: object) -> tuple[Any, ...]:
+def _reduce(self: Op, protocol: object) -> tuple[object, ...]:
     return blank_variant, (stock_class(type(self)),), self.__getstate__()
 
 
-def _variant(cls: type) -> type:
+def _variant(cls: type[Op]) -> type[Op]:
     """The subclass of ``cls`` that is also a drop-in: a frozen AllocDiag, say."""
     drop_in = next(base for base in _DROP_INS if issubclass(cls, stock_class(base)))
     if cls is stock_class(drop_in):
@@ -29,15 +32,16 @@ def _variant(cls: type) -> type:
     return known
 
 
-def blank_variant(cls: type) -> Any:
+def blank_variant(cls: type[Op]) -> Op:
     """Named in pickles."""
     dropins.guard_backends()
     return object.__new__(_variant(cls))
 
 
-def holder(cls: type, state: dict[str, Any], body: Body) -> Any:
+@dispatch.holder.register
+def holder(body: Body, cls: type[Op], state: Mapping[str, object]) -> Op:
     """An op of class ``cls``, or of its frozen variant if ``cls`` would not hold it frozen."""
-    op: Any = object.__new__(cls) if holding.holds_frozen(cls) else blank_variant(cls)
+    op = object.__new__(cls) if holding.holds_frozen(cls) else blank_variant(cls)
     if isinstance(op, _DROP_INS):
         dropins.guard_backends()
     restore_attributes(op, state)

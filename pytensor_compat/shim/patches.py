@@ -70,6 +70,7 @@ def _later(gate: Gate, module: str, name: str) -> Replacement:
 def _frozen_ops() -> Iterator[Patch]:
     from pytensor_compat.conversion.freezing import body_from
     from pytensor_compat.ops import holding, inlining
+    from pytensor_compat.ops.view import view_of
     from pytensor_compat.shim import subclasses
     from pytensor_compat.upstream import lines
 
@@ -82,7 +83,7 @@ def _frozen_ops() -> Iterator[Patch]:
     yield Patch("pytensor.graph.replace", "truncated_graph_inputs", sharing, why)
     if lines.FREEZES_INNER_GRAPHS:
         why = "upstream's interning takes -0.0 for 0.0, and drops names"
-        freeze = constant(lambda fgraph: body_from(fgraph).view)
+        freeze = constant(lambda fgraph: view_of(body_from(fgraph)))
         yield Patch("pytensor.graph.fg:FunctionGraph", "freeze", freeze, why)
         yield Patch("pytensor.graph.fg:FrozenFunctionGraph", "from_io", inlining.from_io, why)
 

@@ -6,7 +6,7 @@ import inspect
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytensor
 from pytensor.compile import builders
@@ -36,11 +36,9 @@ def _classes(*places: str) -> tuple[type, ...]:
 SUPPORTED = ("2.38.3", "3.0.7", "3.3.8", "3.4.1")
 VERSION: str = pytensor.__version__
 
-#: Before 3.1, inner graphs are mutable, and backends rewrite them in place while linking.
-LEGACY = not hasattr(builders.OpFromGraph, "clone_with_inner_graph")
-
-FREEZES_INNER_GRAPHS = not LEGACY
-REWRITES_WHILE_LINKING = LEGACY
+#: From 3.1 on. Before, inner graphs are mutable, and backends rewrite them while linking.
+FREEZES_INNER_GRAPHS = hasattr(builders.OpFromGraph, "clone_with_inner_graph")
+LEGACY = REWRITES_WHILE_LINKING = not FREEZES_INNER_GRAPHS
 
 #: The families of ops whose graph we hold for them.
 HOLDERS: tuple[type, ...] = (builders.OpFromGraph, Scan, ScipyWrapperOp)
@@ -84,9 +82,12 @@ ARRAY_WRITES = _classes(
     "pytensor.tensor.subtensor:AdvancedIncSubtensor1",
 )
 
-FunctionMaker = _find(
-    "pytensor.compile.maker:FunctionMaker", "pytensor.compile.function.types:FunctionMaker"
-)
+if TYPE_CHECKING:
+    from pytensor.compile.maker import FunctionMaker as FunctionMaker
+else:
+    FunctionMaker = _find(
+        "pytensor.compile.maker:FunctionMaker", "pytensor.compile.function.types:FunctionMaker"
+    )
 Supervisor = _find(
     "pytensor.compile.aliasing:Supervisor", "pytensor.compile.function.types:Supervisor"
 )
@@ -142,7 +143,7 @@ def shape_arguments(arguments: Sequence[Any]) -> tuple[Apply, Sequence[Sequence[
 _INFER_SHAPE_TAKES_GRAPH = "fgraph" in inspect.signature(Scan.infer_shape).parameters
 
 
-def infer_shape(node: Apply, shapes: Sequence[Any]) -> Any:
+def infer_shape(node: Apply, shapes: Sequence[object]) -> Sequence[Sequence[Variable]]:
     """Call an op's ``infer_shape``. Users' ops may keep the older signature on any line."""
     if _INFER_SHAPE_TAKES_GRAPH or len(inspect.signature(node.op.infer_shape).parameters) == 3:
         return node.op.infer_shape(

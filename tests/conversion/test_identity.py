@@ -1,4 +1,5 @@
 import pickle
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from pytensor.tensor.elemwise import Elemwise
 
 import pytensor_compat as pc
 from pytensor_compat.upstream import lines
+from tests.conversion.stored import things
 from tests.support import PY, VALUES, build, draw, function, loop, recipes, run_code, vectors
 
 OVERRIDE = "pullback" if lines.PULLBACK == "pullback" else "lop_overrides"
@@ -219,6 +221,32 @@ def test_format_1_still_opens():
     results = [value_of(frozen, [1.0, 2.0])[0], *function([x], [op(x) for op in ops])([1.0, 2.0])]
     np.testing.assert_allclose(results, [expected] * 3)
     assert all(pc.inner_graph(op) is frozen for op in ops)
+
+
+def stored_parts():
+    file = Path(__file__).with_name("stored") / f"format-1-pytensor-{lines.VERSION}-parts.pickle"
+    return file, {
+        name: pickle.loads(part) for name, part in pickle.loads(file.read_bytes()).items()
+    }
+
+
+def test_a_graph_has_the_digest_that_it_was_stored_with():
+    stored = stored_parts()[1]["many kinds"]
+    with pc.installed():
+        assert things.many_kinds() is stored
+
+
+def test_views_nodes_variants_and_tokens_of_format_1_still_open():
+    (file, parts), x = stored_parts(), pt.dvector("x")
+    assert parts["node"] is pc.freeze([x], [things.running_sum(x)]).outputs[0]
+    assert function([x], parts["variant"](x))([1.0, 2.0]).tolist() == [[1, 0], [0, 2]]
+    assert pc.thaw(parts["token"]).outputs[0].data == Fraction(1, 3)
+    code = """
+        import pickle, sys
+        view = pickle.loads(pickle.load(open(sys.argv[1], "rb"))["view"])
+        print(sorted({type(node.op).__name__ for node in view.apply_nodes} & {"AllocDiag", "Scan"}))
+    """
+    assert run_code(code, file) == "['AllocDiag', 'Scan']"
 
 
 def test_inner_graph_looks_through_blockwise():

@@ -6,7 +6,10 @@ import functools
 import linecache
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NoReturn
+
+from pytensor.graph.basic import Constant
 
 from frozen_graph.errors import FrozenGraphError
 
@@ -21,7 +24,7 @@ or build a new op from a private graph:
 
 
 def _callers_line() -> str:
-    frame: Any = sys._getframe()
+    frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARY_FRAMES:
         frame = frame.f_back
     if frame is None:
@@ -43,8 +46,8 @@ def refusal(method: str, subject: str) -> Callable[..., NoReturn]:
     return refusing
 
 
-def _frozen_container(base: Any, mutators: str) -> Any:
-    namespace: dict[str, Any] = {
+def _frozen_container(base: type, mutators: str) -> type:
+    namespace: dict[str, object] = {
         method: refusal(method, f"a {base.__name__} that belongs to an inner graph")
         for method in mutators.split()
     }
@@ -71,27 +74,27 @@ _STRUCTURE = frozenset({"data", "index", "inputs", "op", "outputs", "owner", "ty
 
 @functools.cache
 def _guarded(base: Any) -> type:
-    def __new__(cls: type, *arguments: Any, **keywords: Any) -> Any:
+    def __new__(cls: type, *arguments: object, **keywords: object) -> object:
         # PyTensor clones through self.__class__(...), and a clone is meant to be edited.
         return base(*arguments, **keywords)
 
-    def __setattr__(self: Any, name: str, value: object) -> None:
+    def __setattr__(self: object, name: str, value: object) -> None:
         if name in _STRUCTURE:
             refuse(f"assign {name!r} of '{self}'")
         base.__setattr__(self, name, value)
 
-    def __delattr__(self: Any, name: str) -> None:
+    def __delattr__(self: object, name: str) -> None:
         if name in _STRUCTURE:
             refuse(f"delete {name!r} of '{self}'")
         base.__delattr__(self, name)
 
-    def __reduce_ex__(self: Any, protocol: int) -> tuple[Any, ...]:
+    def __reduce_ex__(self: object, protocol: int) -> tuple[object, ...]:
         return object.__new__, (base,), self.__getstate__()
 
-    def equals(self: Any, other: Any) -> bool:
+    def equals(self: Constant, other: object) -> bool:
         return base.equals(base(self.type, self.data), other)
 
-    namespace: dict[str, Any] = {
+    namespace: dict[str, object] = {
         f.__name__: f for f in (__new__, __setattr__, __delattr__, __reduce_ex__)
     }
     if hasattr(base, "equals"):
@@ -99,12 +102,12 @@ def _guarded(base: Any) -> type:
     return type(base)(base.__name__, (base,), {**namespace, "_is_sealed": True, "__slots__": ()})
 
 
-def is_sealed(thing: Any) -> bool:
+def is_sealed(thing: object) -> bool:
     return hasattr(type(thing), "_is_sealed")
 
 
-def seal(thing: Any) -> None:
+def seal(thing: object) -> None:
     """Make one variable or node read-only, in place."""
-    cls: Any = type(thing)
+    cls: type = type(thing)
     if not is_sealed(thing):
         thing.__class__ = _guarded(cls)
