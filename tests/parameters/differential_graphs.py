@@ -4,6 +4,7 @@ In an expression, ``x`` and ``y`` are the inputs, ``n`` is their length, and eac
 is a constant from `KINDS`.
 """
 
+from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.raise_op import assert_op
+from pytensor.tensor.shape import SpecifyShape
 
 from tests import support
 
@@ -59,7 +61,8 @@ SCALARS = {
     "computed": lambda r, n: np.float64(r.uniform(0.5, 2)),
     "negative": lambda r, n: np.float64(-r.uniform(0.5, 2)),
     "typed": one_of(3, 4, 10, 2.5, 0.1, 0.25, 0.75, 100, 300, -3, 1.5),
-    "three or four": one_of(3.0, 4.0),
+    "three": one_of(3.0),
+    "four": one_of(4.0),
     "recognised": one_of(0, 0.0, -0.0, 1, 1.0, -1, 2, 2.0, -2, 0.5, -0.5, np.inf, -np.inf),
     "nearly one": one_of(1 + 4e-16, 1 - 2e-16, -1 - 4e-16, np.float32(1 + 2e-7)),
     "extreme": one_of(1e-20, 1e200, 3e200, 1e-200, 800.0),
@@ -165,7 +168,7 @@ VEILS = forms("""{} | {} | {} | {} | {} | {} | abs({}) | {}[i] | {}[:n] | {}[::-
 | check({},a) | pt.zeros(n)[i].inc({})[i] | pt.zeros(n)[:].set({}) | (A@{}) | {}[None][0]
 | {}.astype('float64')""")
 PLACES = forms("""{} | {} | {} | {} | {} | {} | (x*{}) | inner(lambda x:{},x) | loop(lambda x:{},x)
-| inline(lambda x:{},x) | each(lambda x:{},x)""")
+| loop(lambda x,d,a:{},x,d,a) | inline(lambda x:{},x) | each(lambda x:{},x)""")
 OPERANDS = "xxxxxxxdde"
 
 
@@ -226,6 +229,13 @@ class Case(NamedTuple):
     points: list
 
 
+def points(r, n):
+    found = [r.uniform(0.2, 1.5, (2, n)), r.normal(size=(2, n))]
+    found += [r.uniform(1, 1.1, (2, n)) * size for size in (800, -800, 30, 1e-20, -1e-20)]
+    found += [r.choice([0.0, 1.0, -1.0, 800.0, np.inf], (2, n)), r.uniform(0.2, 1.5, (2, n + 1))]
+    return found
+
+
 def new_case(seed, number):
     r = np.random.default_rng([seed, number])
 
@@ -241,10 +251,15 @@ def new_case(seed, number):
     # Mostly what a refit brings, so that it hits; else other kinds, so that it must not.
     changed = {k: v for k, v in kinds().items() if r.random() < 0.25}
     other = Data(data.kinds | changed, r.integers(2**31), n + pick(r, [0, 3]))
-    points = [r.uniform(0.2, 1.5, (2, n)), r.normal(size=(2, n))]
-    points += [r.uniform(1, 1.1, (2, n)) * size for size in (800, -800, 30, 1e-20, -1e-20)]
-    points += [r.choice([0.0, 1.0, -1.0, 800.0, np.inf], (2, n)), r.uniform(0.2, 1.5, (2, n + 1))]
-    return Case(tree, static, data, other, points)
+    return Case(tree, static, data, other, points(r, n))
+
+
+def plain_case(text):
+    """A given expression on ordinary data, after data of other signs."""
+    kinds = {letter: next(iter(table)) for letter, table in KINDS.items()}
+    kinds.update(a="three", c="four", A="diagonal")
+    data, other = Data(kinds, 0, 5), Data(kinds | {"d": "normal"}, 1, 5)
+    return Case((text,), False, data, other, points(np.random.default_rng(0), 5))
 
 
 def letters(text):
@@ -260,28 +275,36 @@ def inner(body, value, **options):
     return OpFromGraph([given], [body(given)], **options)(value)
 
 
-def loop(body, value):
-    def step(previous):
-        return (body(previous) + pt.zeros_like(previous)).astype("float64")
+def loop(body, value, *fixed):
+    def step(previous, *given):
+        return (body(previous, *given) + pt.zeros_like(previous)).astype("float64")
 
-    return support.loop(step, outputs_info=[value.astype("float64")], n_steps=2)[0]
+    start = value.astype("float64")
+    return support.loop(step, outputs_info=[start], non_sequences=fixed, n_steps=2)[0]
 
 
 def each(body, value):
     return support.loop(body, sequences=[pt.stack([value, value[::-1]])])[0]
 
 
+def generator():
+    return pytensor.shared(np.random.default_rng(0))
+
+
 def build(text, data, static):
     """The inputs and the output."""
     x, y = (pt.tensor(name, shape=(data.n if static else None,)) for name in "xy")
     scope = {letter: pt.as_tensor(data[letter]) for letter in letters(text)}
-    scope.update(np=np, pt=pt, x=x, y=y, n=data.n, check=assert_op)
+    scope.update(np=np, pt=pt, x=x, y=y, n=data.n, check=assert_op, SpecifyShape=SpecifyShape)
     scope.update(
         inner=inner,
         inline=lambda body, value: inner(body, value, inline=True),
         loop=loop,
         each=each,
         slope=lambda v: pt.grad(v.sum(), x, disconnected_inputs="ignore"),
-        draw=lambda v: support.draw(pytensor.shared(np.random.default_rng(0)), v)[1],
+        draw=lambda v, size=None: support.draw(generator(), v, size)[1],
+        fourier=lambda *arguments: import_module("pytensor.tensor.fourier").Fourier()(*arguments),
+        named=lambda v: import_module("pytensor.xtensor").as_xtensor(v, dims=["i"]),
+        xdraw=lambda v: import_module("pytensor.xtensor").random.normal(v, 1, rng=generator()),
     )
     return [x, y], eval(text, scope)
