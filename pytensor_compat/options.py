@@ -52,25 +52,27 @@ class Options(NamedTuple):
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--cache", action="store_true", help="keep compiles on disk")
-    parser.add_argument("--cache-dir", metavar="DIR", help="keep compiles in this folder")
-    parser.add_argument(
-        "--late-folding", action="store_true", help="keep eye, arange and alloc symbolic"
-    )
-    parser.add_argument(
-        "--verify", action="store_true", help="check each reused compile against stock's"
-    )
-    parser.add_argument(
-        "--no-reuse", dest="reuse", action="store_false", help="keep the fixes, but reuse nothing"
-    )
-    parser.add_argument(
-        "--explain", action="store_true", help="at exit, print what each compile reused"
-    )
+    add = parser.add_argument
+    add("--cache", action="store_true", help="keep compiles on disk, for later runs")
+    add("--cache-dir", metavar="DIR", help="the same, in this folder")
+    add("--late-folding", action="store_true", help="exploit identity matrices and the like")
+    add("--verify", action="store_true", help="check each reused compile against PyTensor's own")
+    add("--no-reuse", dest="reuse", action="store_false", help="keep the fixes, but reuse nothing")
+    add("--explain", action="store_true", help="at exit, say what was compiled anew, and why")
 
 
 class _RaisingParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ValueError(message)
+
+
+def _words(text: str) -> list[str]:
+    """Split as a shell does, but leave the backslashes of a Windows path alone."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if os.name == "nt" or "\\ " not in text:
+        lexer.escape = ""
+    return list(lexer)
 
 
 def parse_variable(text: str) -> tuple[Options, bool] | None:
@@ -81,7 +83,7 @@ def parse_variable(text: str) -> tuple[Options, bool] | None:
     parser = _RaisingParser(allow_abbrev=False, add_help=False)
     add_flags(parser)
     try:
-        flags = parser.parse_args([] if word in ("1", "true", "yes", "on") else shlex.split(text))
+        flags = parser.parse_args([] if word in ("1", "true", "yes", "on") else _words(text))
         return Options.from_flags(flags), flags.explain
     except ValueError as error:
         raise ValueError(

@@ -54,7 +54,7 @@ def look_up(
         Objects that a stored entry refers to by these names, and does not hold.
     """
     store = memory.store if portable else None
-    if (kept := memory.graphs.get(name)) is not None:
+    if (kept := memory.entries.get(name)) is not None:
         if store is not None and not store.touch(name):
             _save(name, kept, bindings)
         return Found(kept[0], report.HIT, kept[1])
@@ -66,5 +66,5 @@ def look_up(
             remark = _save(name, kept, bindings)
         elif memory.store is not None:
             remark = "kept in memory only, since an op has no canonical form"
-    memory.graphs.put(name, kept, size(kept[0]))
+    memory.entries.put(name, kept, size(kept[0]))
     return Found(kept[0], outcome, kept[1], remark)

@@ -1,48 +1,67 @@
-"""Where entries are kept: a bounded shelf in memory, and the folder if there is one."""
+"""Where entries are kept: a bounded table in memory, and the folder if there is one."""
 
 from __future__ import annotations
 
 import io
+import os
 import pickle
 import threading
-from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
-from pytensor_compat.cache.store import Store
+from cachetools import LRUCache
+
+from pytensor_compat.cache.store import MB, Store
 
 
-class Shelf:
-    """A least-recently-used table, bounded in entries and in bytes."""
+class Memory:
+    """Entries by name, bounded in bytes and in number. The least recently used go first."""
 
-    def __init__(self, most_entries: int, most_bytes: int = 256 * 1024**2) -> None:
-        self._limits = most_entries, most_bytes
-        self._entries: OrderedDict[str, tuple[Any, int]] = OrderedDict()
+    def __init__(self, most_bytes: int = 256 * MB) -> None:
+        self._most_bytes = most_bytes
+        self._start_empty()
+
+    def _start_empty(self) -> None:
+        self._table: LRUCache[str, tuple[Any, int]] = LRUCache(
+            self._most_bytes, getsizeof=lambda held: held[1]
+        )
         self._lock = threading.RLock()
 
-    def get(self, key: str) -> Any:
-        with self._lock:
-            if key not in self._entries:
-                return None
-            self._entries.move_to_end(key)
-            return self._entries[key][0]
+    def after_fork(self) -> None:
+        """A thread that held the lock is gone now, and may have left the table half changed."""
+        if self._lock.acquire(blocking=False):
+            self._lock.release()
+        else:
+            self._start_empty()
 
-    def put(self, key: str, entry: Any, size: int = 0) -> None:
-        most_entries, most_bytes = self._limits
+    def get(self, name: str) -> Any:
         with self._lock:
-            self._entries[key] = entry, size
-            self._entries.move_to_end(key)
-            total = sum(own for _, own in self._entries.values())
-            while len(self._entries) > most_entries or total > most_bytes:
-                total -= self._entries.popitem(last=False)[1][1]
+            return self._table.get(name, (None, 0))[0]
+
+    def put(self, name: str, entry: object, size: int = 0) -> None:
+        """Keep an entry, unless it alone is over the limit."""
+        # Sizes are estimates, so each entry takes a share at least. Pieces are many and small.
+        size = max(size, self._most_bytes // (8192 if name.endswith(".piece") else 512), 1)
+        with self._lock:
+            self._table.pop(name, None)
+            if size <= self._most_bytes:
+                self._table[name] = entry, size
+
+    def names(self) -> list[str]:
+        with self._lock:
+            return list(self._table)
 
     def clear(self) -> None:
         with self._lock:
-            self._entries.clear()
+            self._table.clear()
 
 
-graphs, kernels, past_keys = Shelf(256), Shelf(128), Shelf(64)
+entries = Memory()
+graphs = kernels = entries
 store: Store | None = None
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=entries.after_fork)
 
 
 def use_store(new: Store | None) -> None:
@@ -51,8 +70,7 @@ def use_store(new: Store | None) -> None:
 
 
 def clear_memory() -> None:
-    for shelf in (graphs, kernels, past_keys):
-        shelf.clear()
+    entries.clear()
 
 
 def dumps(entry: Any, bindings: Mapping[str, Any]) -> bytes:

@@ -60,7 +60,7 @@ def explain_miss(
 ) -> str:
     """Say why ``key`` missed, and note it for the misses to come."""
     slot = sha256(f"{kind} {len(graph.outputs)}".encode()).hexdigest() + ".keys"
-    past = memory.past_keys.get(slot) or memory.load(slot, {}) or []
+    past = memory.entries.get(slot) or memory.load(slot, {}) or []
     new = Sketch(key.checksums(), frozenset(node.digest[:6] for node in _nodes(graph)))
 
     def likeness(old: Sketch) -> tuple[float, int]:
@@ -72,7 +72,7 @@ def explain_miss(
     for old in past[:1]:
         new.parts.update({k: v for k, v in old.parts.items() if new.parts.get(k) == v})
     past = [new, *past][:_KEPT]
-    memory.past_keys.put(slot, past)
+    memory.entries.put(slot, past)
     if on_disk and memory.store is not None:
         memory.store.write(slot, pickle.dumps(past))
     return reason

@@ -13,15 +13,20 @@ import stat
 import time
 import uuid
 import warnings
+from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
+MB = 10**6
 _MAGIC = b"frozen-graph cache 1\n"
 _ENTRY = re.compile(r"[0-9a-f]{64}\.(graph|kernel|piece|keys)")
 _UNFINISHED = re.compile(r"[0-9a-f]{32}\.writing")
 _ABANDONED_AFTER_SECONDS = 600
-_LIMITS = {"PYTENSOR_COMPAT_CACHE_BYTES": 2 * 1024**3, "PYTENSOR_COMPAT_CACHE_FILES": 2000}
+LIMITS = {"PYTENSOR_COMPAT_CACHE_BYTES": 2000 * MB, "PYTENSOR_COMPAT_CACHE_FILES": 10_000}
+# Between two scans of the folder, a process adds at most one share of each limit. A scan leaves
+# room for the shares of this many processes.
+_SHARES, _WRITERS = 128, 8
 
 
 class UnsafeCacheError(PermissionError):
@@ -41,7 +46,7 @@ def default_folder() -> Path:
 
 
 def _limit(variable: str) -> int:
-    text = os.environ.get(variable, str(_LIMITS[variable])).strip()
+    text = os.environ.get(variable, str(LIMITS[variable])).strip()
     if not text.isdecimal() or int(text) == 0:
         raise ValueError(f"{variable} must be a positive whole number, not {text!r}")
     return int(text)
@@ -49,15 +54,16 @@ def _limit(variable: str) -> int:
 
 def _others_can_write(status: os.stat_result) -> bool:
     if not hasattr(os, "geteuid"):
-        return False  # Windows keeps permissions elsewhere.
+        return False  # Windows has access lists, which are not read.
     return status.st_uid not in (0, os.geteuid()) or bool(status.st_mode & 0o022)
 
 
 class Store:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
-        self.max_bytes, self.max_files = map(_limit, _LIMITS)
+        self.max_bytes, self.max_files = map(_limit, LIMITS)
         self._warned = False
+        self._unscanned: list[int] | None = None  # The sizes written since the last scan.
 
     def check(self) -> None:
         """Refuse a folder that cannot be trusted. One that does not exist yet is fine."""
@@ -105,7 +111,8 @@ class Store:
 
     def write(self, name: str, content: bytes) -> bool:
         """Store an entry. A failure gives one warning, and the compile goes on."""
-        if len(content) + len(_MAGIC) + 32 > self.max_bytes:
+        size = len(content) + len(_MAGIC) + 32
+        if size > _after_scan(self.max_bytes):
             return False
         unfinished = self.folder / f"{uuid.uuid4().hex}.writing"
         try:
@@ -114,7 +121,8 @@ class Store:
             with open(unfinished, "xb", opener=lambda p, flags: os.open(p, flags, 0o600)) as file:
                 file.write(self._header(name, content))
                 file.write(content)
-            os.replace(unfinished, self.folder / name)
+            if not _replace(unfinished, self.folder / name):
+                return False
         except FileNotFoundError:
             return False  # The cache was cleared under us.
         except OSError as error:
@@ -129,7 +137,7 @@ class Store:
             return False
         finally:
             _remove(unfinished)
-        self._evict()
+        self._keep_within_limits(size)
         return True
 
     def files(self, pattern: re.Pattern[str] = _ENTRY) -> list[File]:
@@ -143,6 +151,14 @@ class Store:
                         found.append(File(status.st_mtime, status.st_size, Path(item.path)))
         return sorted(found)
 
+    def _keep_within_limits(self, written: int) -> None:
+        if (sizes := self._unscanned) is not None:
+            sizes.append(written)
+            if len(sizes) <= self.max_files // _SHARES and sum(sizes) <= self.max_bytes // _SHARES:
+                return
+        self._unscanned = []
+        self._evict()
+
     def _evict(self) -> None:
         for file in self.files(_UNFINISHED):
             if file.used < time.time() - _ABANDONED_AFTER_SECONDS:
@@ -150,19 +166,37 @@ class Store:
         files = self.files()
         size, count = sum(file.size for file in files), len(files)
         for file in files:
-            if size <= self.max_bytes and count <= self.max_files:
+            if size <= _after_scan(self.max_bytes) and count <= _after_scan(self.max_files):
                 break
-            _remove(file.path)
-            size, count = size - file.size, count - 1
+            if _remove(file.path):
+                size, count = size - file.size, count - 1
+
+    def remove(self, files: Iterable[File]) -> int:
+        """Remove these files, and return how many went. Windows keeps one that is open."""
+        return sum(_remove(file.path) for file in files)
 
     def clear(self) -> int:
-        """Remove every entry, and return how many there were."""
-        entries = self.files()
-        for file in (*entries, *self.files(_UNFINISHED)):
-            file.path.unlink(missing_ok=True)
-        return len(entries)
+        """Remove every entry, and return how many went."""
+        self.remove(self.files(_UNFINISHED))
+        return self.remove(self.files())
 
 
-def _remove(path: Path) -> None:
-    with contextlib.suppress(OSError):
-        path.unlink()
+def _after_scan(limit: int) -> int:
+    return limit - _WRITERS * (limit // _SHARES)
+
+
+def _replace(unfinished: Path, entry: Path) -> bool:
+    try:
+        os.replace(unfinished, entry)
+    except PermissionError:
+        # The folder took the unfinished file, so this is Windows, and the entry is being read.
+        return False
+    return True
+
+
+def _remove(path: Path) -> bool:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError:
+        return False
+    return True

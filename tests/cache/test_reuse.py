@@ -151,8 +151,8 @@ def test_verify_passes_a_good_hit_and_catches_a_bad_one():
 
     memory.clear_memory()
     function([x], pt.sin(x)), function([x], pt.cos(x))
-    sine, cosine = memory.graphs._entries
-    memory.graphs.put(sine, memory.graphs.get(cosine))
+    sine, cosine = (name for name in memory.entries.names() if name.endswith(".graph"))
+    memory.entries.put(sine, memory.entries.get(cosine))
     with pytest.raises(AssertionError, match="from the reused compile"):
         function([x], pt.sin(x))([0.0])
 
