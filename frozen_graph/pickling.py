@@ -12,7 +12,6 @@ from typing import Any
 
 from frozen_graph.errors import FormatVersionError
 from frozen_graph.graph import FrozenFunctionGraph, assemble
-from frozen_graph.interning import Interned
 from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, FrozenOutput, Node
 from frozen_graph.traversal import ancestry
 
@@ -70,7 +69,7 @@ def _build(rows: list[Row]) -> list[Any]:
     return nodes
 
 
-def reduce_graph(graph: FrozenFunctionGraph) -> tuple[Callable[..., Interned], Row]:
+def reduce_graph(graph: FrozenFunctionGraph) -> tuple[Callable[..., FrozenFunctionGraph], Row]:
     rows, number = _tabulate([*graph.inputs, *graph.nodes, *graph.outputs])
     outputs = [number[output] for output in graph.outputs]
     return load_graph, (_Version(), rows, len(graph.inputs), outputs, graph.scheduled)
@@ -84,7 +83,7 @@ def load_graph(
     return assemble(built[:n_inputs], [built[i] for i in outputs], nodes, scheduled)
 
 
-def reduce_node(node: Node) -> tuple[Callable[..., Interned], Row]:
+def reduce_node(node: Node) -> tuple[Callable[..., Node], Row]:
     return load_node, (_Version(), _tabulate([node])[0])
 
 

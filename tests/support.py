@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+import pytest
 from hypothesis import strategies as st
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
@@ -38,6 +39,11 @@ def function(inputs, outputs, mode=PY, **options):
 def loop(step, **options):
     """A Scan. Before 3.1 it needs a mode of its own, or it waits for a C compiler."""
     return pytensor.scan(step, return_updates=False, **{"mode": PY if LEGACY else None, **options})
+
+
+def quick(cases, *kept):
+    """Cases for ``parametrize``, of which a bare ``scripts/test`` runs only some."""
+    return [pytest.param(case, marks=() if case in kept else pytest.mark.slow) for case in cases]
 
 
 def printed(thing):

@@ -30,7 +30,7 @@ from frozen_graph.payload import Payload
 from pytensor_compat.conversion.dispatch import describe
 from pytensor_compat.conversion.op_state import attributes_of
 from pytensor_compat.conversion.provenance import package_of, public_name, token_for
-from pytensor_compat.upstream.attributes import rewrites_of
+from pytensor_compat.upstream.attributes import LINKER_STATE, rewrites_of
 
 _SELF_DESCRIBING = frozenset({type(None), bool, int, str, bytes, type(Ellipsis), range})
 Rule = Callable[["Encoder", Any], bytes]
@@ -149,7 +149,7 @@ def _ufunc(encoder: Encoder, ufunc: np.ufunc) -> bytes:
 
 
 def _mode(encoder: Encoder, mode: Mode) -> bytes:
-    database = None if mode.optdb is optdb else mode.optdb
+    database = None if mode.optdb is optdb else mode.optdb  # type: ignore[has-type]
     extra = {} if type(mode) is Mode else vars(mode)
     return encoder.parts(mode, mode.linker, rewrites_of(mode), database, extra)
 
@@ -205,7 +205,7 @@ _RULES: dict[type, Rule] = {
     NullType: lambda e, null: e.parts(null),
     Constant: lambda e, constant: e.sequence(b"constant", (constant.type, constant.data)),
     Mode: _mode,
-    Linker: _attributes("fgraph", "profile", "no_recycling", "updated_vars", "_scheduler"),
+    Linker: _attributes(*LINKER_STATE),
     RewriteDatabaseQuery: _query,
 }
 

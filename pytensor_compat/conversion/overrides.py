@@ -79,7 +79,7 @@ def _encode_callable(
 
 def _trace(
     graph: FrozenFunctionGraph, function: Override, arguments: str
-) -> tuple[list[object], FrozenFunctionGraph] | None:
+) -> tuple[Sequence[object], FrozenFunctionGraph] | None:
     sides = {"i": graph.inputs, "o": graph.outputs}
     groups = [[type_in(type_of(node))() for node in sides[side]] for side in arguments]
     reset = _tracing.set((*_tracing.get(), (graph, function)))

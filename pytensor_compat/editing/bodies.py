@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.op import Op
@@ -16,7 +15,7 @@ from pytensor_compat.conversion.nesting import is_its_graph
 from pytensor_compat.conversion.thawing import revive
 
 
-def with_body(op: Op, body: Body, **changes: Any) -> Op:
+def with_body(op: Op, body: Body, **changes: object) -> Op:
     """A copy of ``op`` that holds ``body``, with ``changes`` made to its attributes."""
     record = describe(op).recipe
     return revive(OpRecord(record.cls, {**record.state, **changes}, body))
@@ -25,7 +24,7 @@ def with_body(op: Op, body: Body, **changes: Any) -> Op:
 def map_bodies(op: Op, edit: Callable[[Body], Body | None]) -> Op:
     """Edit the tensor graphs that an op holds or wraps. If none changes, return ``op``."""
 
-    def edited(record: Any) -> Any:
+    def edited(record: object) -> object:
         if not isinstance(record, OpRecord) or issubclass(record.cls, ScalarOp):
             return record
         if issubclass(record.cls, OpFromGraph | Scan) and not is_its_graph(record):
@@ -40,4 +39,4 @@ def map_bodies(op: Op, edit: Callable[[Body], Body | None]) -> Op:
         return op
     before = describe(op).recipe
     after = edited(before)
-    return op if after is before else revive(after)
+    return revive(after) if isinstance(after, OpRecord) and after is not before else op

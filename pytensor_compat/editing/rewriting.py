@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, overload
 
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import GraphRewriter, NodeRewriter, WalkingGraphRewriter
 
 from frozen_graph.graph import FrozenFunctionGraph
@@ -21,7 +22,7 @@ from pytensor_compat.upstream import lines
 Rewriter: TypeAlias = NodeRewriter | GraphRewriter
 
 
-def _check(old: Variable, new: Any, rewriter: object) -> None:
+def _check(old: Variable, new: object, rewriter: object) -> None:
     try:
         if isinstance(new, Variable):
             old.type.filter_variable(new, allow_convert=True)
@@ -35,9 +36,16 @@ def _check(old: Variable, new: Any, rewriter: object) -> None:
 
 
 class _CheckedGraph(FunctionGraph):
-    def replace(self, var: Variable, new_var: Variable, reason: Any = None, **options: Any) -> None:
+    def replace(
+        self,
+        var: Variable,
+        new_var: Variable,
+        reason: str | None = None,
+        *arguments: Any,
+        **options: Any,
+    ) -> None:
         _check(var, new_var, reason or "that was given")
-        super().replace(var, new_var, reason=reason, **options)
+        super().replace(var, new_var, reason, *arguments, **options)
 
 
 class _CheckedNodeRewriter(NodeRewriter):
@@ -67,7 +75,7 @@ class _Editor:
     def __init__(self, rewriter: GraphRewriter) -> None:
         self.rewriter = rewriter
         self.bodies: dict[FrozenFunctionGraph, Body | None] = {}
-        self.ops: dict[int, tuple[Any, Any]] = {}
+        self.ops: dict[int, tuple[Op, Op]] = {}
 
     def edit_graph(self, inputs: list[Variable], outputs: list[Variable]) -> FunctionGraph:
         """Rewrite a private graph. Bodies go first, so an op that a rewrite makes is final."""
@@ -94,19 +102,20 @@ def _rewrite(outputs: list[Variable], editor: _Editor) -> list[Variable]:
     used = [*(variable for node in nodes for variable in node.inputs), *outputs]
     roots = [v for v in dict.fromkeys(used) if v.owner is None and not isinstance(v, Constant)]
     copies = {root: root.clone() for root in roots}
-    originals: dict[Any, Any] = {copy: root for root, copy in copies.items()}
+    originals = {copy: root for root, copy in copies.items()}
+    original_nodes: dict[Apply, Apply] = {}
     for node in nodes:
         twin = node.clone()
         twin.inputs = [copies.get(variable, variable) for variable in node.inputs]
         copies.update(zip(node.outputs, twin.outputs, strict=True))
-        originals[twin] = node
+        original_nodes[twin] = node
 
     results = editor.edit_graph([copies[r] for r in roots], [copies.get(o, o) for o in outputs])
 
     # Hand back the caller's own variables wherever the rewriter changed nothing.
     for node in node_order(results.outputs, {}):
         node.inputs = [originals.get(variable, variable) for variable in node.inputs]
-        old = originals.get(node)
+        old = original_nodes.get(node)
         if old is not None and old.op is node.op and old.inputs == node.inputs:
             originals.update(zip(node.outputs, old.outputs, strict=True))
     return [originals.get(output, output) for output in results.outputs]
@@ -115,10 +124,10 @@ def _rewrite(outputs: list[Variable], editor: _Editor) -> list[Variable]:
 @overload
 def rewrite(outputs: Variable, rewriter: Rewriter) -> Variable: ...
 @overload
-def rewrite(  # type: ignore[overload-cannot-match]
-    outputs: Sequence[Variable], rewriter: Rewriter
-) -> list[Variable]: ...
-def rewrite(outputs: Any, rewriter: Rewriter) -> Any:
+def rewrite(outputs: Sequence[Variable], rewriter: Rewriter) -> list[Variable]: ...
+def rewrite(
+    outputs: Variable | Sequence[Variable], rewriter: Rewriter
+) -> Variable | list[Variable]:
     """Apply a rewriter to a copy of a graph, and to its inner graphs at every depth.
 
     A node rewriter is tried once on each node. Variables and ops in which nothing matched

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, overload
+from typing import overload
 
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import Op
 
 from frozen_graph.traversal import postorder
 from pytensor_compat.conversion.describing import body_of
@@ -40,7 +41,7 @@ def check_replacement(old: Variable, new: object) -> None:
         )
 
 
-def _retyped(op: Any, inputs: Sequence[Variable]) -> Any:
+def _retyped(op: Op, inputs: Sequence[Variable]) -> Op:
     """The op, with a body for inputs of other static shapes if its own cannot take them."""
     body = body_of(op)
     assert body is not None
@@ -87,10 +88,12 @@ def substitute(outputs: Sequence[Variable], replace: Mapping[Variable, Variable]
 @overload
 def graph_substitute(outputs: Variable, replace: Mapping[Variable, Variable]) -> Variable: ...
 @overload
-def graph_substitute(  # type: ignore[overload-cannot-match]
+def graph_substitute(
     outputs: Sequence[Variable], replace: Mapping[Variable, Variable]
 ) -> list[Variable]: ...
-def graph_substitute(outputs: Any, replace: Mapping[Variable, Variable]) -> Any:
+def graph_substitute(
+    outputs: Variable | Sequence[Variable], replace: Mapping[Variable, Variable]
+) -> Variable | list[Variable]:
     """Return ``outputs`` with variables replaced, all at once. The original is not changed.
 
     Whatever does not depend on a replaced variable keeps its identity. Static shapes

@@ -8,6 +8,7 @@ from typing import Any
 
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Variable
+from pytensor.graph.op import Op
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.type import RandomType
 
@@ -35,7 +36,7 @@ def can_write_out(op: OpFromGraph | Scan) -> bool:
     )
 
 
-def open_body(op: Any) -> tuple[list[Any], list[Any]]:
+def open_body(op: Op) -> tuple[list[Variable], list[Variable]]:
     """The inputs and outputs of a private copy of an op's body."""
     body = body_of(op)
     assert body is not None
@@ -43,6 +44,8 @@ def open_body(op: Any) -> tuple[list[Any], list[Any]]:
     return inputs, instantiate(body.graph, inputs, body.labels).outputs
 
 
-def scan_like(op: Scan, inputs: Sequence[Any], outputs: Sequence[Any], **info: Any) -> Scan:
+def scan_like(
+    op: Scan, inputs: Sequence[Variable], outputs: Sequence[Variable], **info: Any
+) -> Scan:
     kept = {name: getattr(op, name) for name in ("mode", "name", "truncate_gradient", "allow_gc")}
     return Scan(list(inputs), list(outputs), dataclasses.replace(op.info, **info), **kept)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
+from pytensor.graph.type import Type
 from pytensor.scalar.basic import ScalarConstant
 
+Signature = tuple[Type, ArrayLike]
 
-def same_bytes(a: Any, b: Any) -> bool:
+
+def same_bytes(a: ArrayLike, b: ArrayLike) -> bool:
     """Whether two arrays have one dtype, shape and content. It copies neither."""
     a, b = np.asarray(a), np.asarray(b)
     if a.dtype != b.dtype or a.shape != b.shape:
@@ -19,11 +21,13 @@ def same_bytes(a: Any, b: Any) -> bool:
     return bool((a.view(bits) == b.view(bits)).all())
 
 
-def same_signature(self: Any, other: Any) -> bool:
-    return type(self) is type(other) and self[0] == other[0] and same_bytes(self[1], other[1])
+def same_signature(self: Signature, other: object) -> bool:
+    if type(other) is not type(self):
+        return False
+    return self[0] == other[0] and same_bytes(self[1], other[1])
 
 
-class _ScalarSignature(tuple[Any, Any]):
+class _ScalarSignature(Signature):
     __eq__ = same_signature
 
     def __ne__(self, other: object) -> bool:
@@ -32,7 +36,7 @@ class _ScalarSignature(tuple[Any, Any]):
     def __hash__(self) -> int:
         return hash((self[0], np.asarray(self[1]).tobytes()))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # The C cache stores signatures, and processes without this package read them.
         return tuple, (tuple(self),)
 

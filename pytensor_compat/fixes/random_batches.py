@@ -5,9 +5,11 @@ Here it gives what the same graph would give if it were written out without the 
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import vectorize_graph
 from pytensor.scan.op import Scan
@@ -15,11 +17,14 @@ from pytensor.scan.op import Scan
 from pytensor_compat.editing.substitution import is_in_ancestors
 from pytensor_compat.fixes.draws import can_write_out, is_generator, open_body, scan_like
 
+Batched = Apply | Sequence[Variable]
+Vectorizer = Callable[..., Batched]
 
-def vectorize_body(stock: Any) -> Any:
+
+def vectorize_body(stock: Vectorizer) -> Vectorizer:
     """A Blockwise cannot pass a generator from row to row, so batch the body itself."""
 
-    def vectorize(op: Any, node: Apply, *batched: Variable) -> Any:
+    def vectorize(op: OpFromGraph, node: Apply, *batched: Variable) -> Batched:
         if not any(map(is_generator, node.inputs)) or not can_write_out(op):
             return stock(op, node, *batched)
         inputs, outputs = open_body(op)
@@ -30,10 +35,10 @@ def vectorize_body(stock: Any) -> Any:
     return vectorize
 
 
-def vectorize_loop(stock: Any) -> Any:
+def vectorize_loop(stock: Vectorizer) -> Vectorizer:
     """Batch a loop that holds a generator by batching its step."""
 
-    def vectorize(op: Scan, node: Apply, *batched: Any) -> Any:
+    def vectorize(op: Scan, node: Apply, *batched: Variable) -> Batched:
         if not any(map(is_generator, node.inputs)) or not can_write_out(op):
             return stock(op, node, *batched)
         extra = [
@@ -89,7 +94,7 @@ def _batched_loop(op: Scan, outer: list[Any], extra: list[int]) -> list[Variable
     for index, position in enumerate(states):
         if position in wide:
             previous = new[inputs[inner_of[position][0]]]
-            results[index] = pt.broadcast_to(results[index], tuple(previous.shape))
+            results[index] = pt.broadcast_to(results[index], tuple(pt.as_tensor(previous).shape))
     loop = scan_like(op, [new.get(given, given) for given in inputs], results)
     return [
         pt.moveaxis(out, 0, batch_ndim)

@@ -5,8 +5,8 @@ Here it gives what the same graph would give if it were written out without the 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import compress
-from typing import Any
 
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import view_op
@@ -23,16 +23,21 @@ from pytensor_compat.editing.substitution import is_in_ancestors, substitute
 from pytensor_compat.fixes.draws import can_write_out, is_generator, open_body, scan_like
 from pytensor_compat.upstream import lines
 
+Variables = list[Variable]
+Pullback = Callable[..., Variables]
+
 
 def copy_generator(self: Variable) -> Variable:
     """OpFromGraph's gradient calls ``copy`` on every output, to have a variable to cut at."""
-    return view_op(self)
+    return view_op.make_node(self).out
 
 
-def ignoring_generators(stock: Any) -> Any:
+def ignoring_generators(stock: Pullback) -> Pullback:
     """A generator has no cotangent, yet OpFromGraph makes one when generators are chained."""
 
-    def pullback(self: Any, inputs: Any, outputs: Any, output_grads: Any) -> Any:
+    def pullback(
+        self: OpFromGraph, inputs: Variables, outputs: Variables, output_grads: Variables
+    ) -> Variables:
         pairs = list(zip(outputs, output_grads, strict=True))
         chained = [is_generator(out) and isinstance(grad.type, NullType) for out, grad in pairs]
         if not any(chained):
@@ -51,7 +56,7 @@ def ignoring_generators(stock: Any) -> Any:
     return pullback
 
 
-def _draws_exposed(outputs: list[Any]) -> list[Any]:
+def _draws_exposed(outputs: Variables) -> Variables:
     """The outputs with each plain OpFromGraph that takes a generator written out."""
     for node in node_order(outputs, {}):
         if isinstance(node.op, OpFromGraph) and any(map(is_generator, node.inputs)):
@@ -63,10 +68,12 @@ def _draws_exposed(outputs: list[Any]) -> list[Any]:
     return outputs
 
 
-def replayed_gradient(stock: Any) -> Any:
+def replayed_gradient(stock: Pullback) -> Pullback:
     """Differentiate a loop that draws noise by running it again on the recorded draws."""
 
-    def pullback(self: Scan, inputs: Any, outputs: Any, output_grads: Any) -> Any:
+    def pullback(
+        self: Scan, inputs: Variables, outputs: Variables, output_grads: Variables
+    ) -> Variables:
         grads = stock(self, inputs, outputs, output_grads)
         states = self.outer_untraced_sit_sot(inputs)
         if self.info.as_while or not states or not all(map(is_generator, states)):
@@ -81,7 +88,7 @@ def replayed_gradient(stock: Any) -> Any:
     return pullback
 
 
-def _replay(op: Scan, inputs: list[Any], output_grads: list[Any]) -> list[Variable] | None:
+def _replay(op: Scan, inputs: Variables, output_grads: Variables) -> list[Variable] | None:
     inner_inputs, inner_outputs = open_body(op)
     inner_outputs = _draws_exposed(inner_outputs)
     drawing = [n for n in node_order(inner_outputs, {}) if any(map(is_generator, n.inputs))]

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import copy_stack_trace, node_rewriter
 from pytensor.tensor.blockwise import Blockwise
 
@@ -16,7 +15,7 @@ from pytensor_compat.conversion.nesting import is_its_graph
 from pytensor_compat.conversion.thawing import instantiate, new_variable
 
 
-def _pruned(op: Any, kept: list[int], drop_inputs: bool) -> tuple[OpFromGraph, list[int]] | None:
+def _pruned(op: Op, kept: list[int], drop_inputs: bool) -> tuple[Op, list[int]] | None:
     """An op for some of the outputs of ``op``, and the positions of the inputs that it takes."""
     if not isinstance(op, OpFromGraph) or not is_its_graph(op) or op.destroy_map:
         return None

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply, Constant
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import copy_stack_trace, node_rewriter
 from pytensor.graph.traversal import graph_inputs
 from pytensor.raise_op import CheckAndRaise
@@ -24,38 +26,41 @@ from pytensor_compat.late_folding.structure import (
     diagonal_of,
     range_of,
     scalar_op_of,
+    tensors,
     uniform_value,
     with_length,
 )
 from pytensor_compat.upstream import lines
 
+Replacements = list[Variable] | dict[Variable, Variable] | None
 _OPS = "Cholesky CholeskySolve Det MatrixInverse SLogDet Solve SolveTriangular"
 Cholesky, CholeskySolve, Det, MatrixInverse, SLogDet, Solve, SolveTriangular = map(
     lines.linalg_op, _OPS.split()
 )
+CUBIC = (Solve, SolveTriangular, CholeskySolve)
 _in_bounds = CheckAndRaise(IndexError, "index is out of bounds")
 
 
-def _core(node: Apply) -> Any:
+def _core(node: Apply) -> Op:
     return node.op.core_op if isinstance(node.op, Blockwise) else node.op
 
 
-def _as(old: Any, new: TensorVariable) -> TensorVariable:
+def _as(old: Variable, new: TensorVariable) -> Variable:
     new = new.astype(old.type.dtype)
     copy_stack_trace(old, new)
     return new
 
 
-def _batch_of(x: TensorVariable) -> tuple[Any, ...]:
+def _batch_of(x: TensorVariable) -> tuple[TensorVariable | int, ...]:
     return tuple(x.shape[axis] if n is None else n for axis, n in enumerate(x.type.shape[:-2]))
 
 
 @node_rewriter([Dot, Blockwise])
-def diagonal_product(fgraph: Any, node: Apply) -> Any:
+def diagonal_product(fgraph: FunctionGraph, node: Apply) -> Replacements:
     """``eye @ X`` scales rows, and ``X @ eye`` columns."""
     if not isinstance(_core(node), Dot) or any(v.type.ndim < 2 for v in node.inputs):
         return None
-    (left, right), (out,) = node.inputs, node.outputs
+    (left, right), (out,) = tensors(node.inputs), node.outputs
     if d := diagonal_of(left):
         return [_as(out, d.entries[..., None] * with_length(right, (-2,), d.n))]
     if d := diagonal_of(right):
@@ -64,11 +69,11 @@ def diagonal_product(fgraph: Any, node: Apply) -> Any:
 
 
 @node_rewriter([Dot, Blockwise])
-def uniform_product(fgraph: Any, node: Apply) -> Any:
+def uniform_product(fgraph: FunctionGraph, node: Apply) -> Replacements:
     """``ones @ v`` is one sum, repeated."""
     if not isinstance(_core(node), Dot) or any(v.type.ndim < 2 for v in node.inputs):
         return None
-    (left, right), (out,) = node.inputs, node.outputs
+    (left, right), (out,) = tensors(node.inputs), node.outputs
     for uniform, other, axis in ((left, right, -2), (right, left, -1)):
         value = uniform_value(uniform)
         if value is None or out.type.dtype == "bool":
@@ -76,14 +81,14 @@ def uniform_product(fgraph: Any, node: Apply) -> Any:
         other = with_length(other, (axis,), uniform.shape[-3 - axis])
         total = (other * value).sum(axis, keepdims=True, dtype=out.type.dtype)
         batch = pt.broadcast_shape(_batch_of(left), _batch_of(right), arrays_are_shapes=True)
-        return [_as(out, pt.alloc(total, *batch, left.shape[-2], right.shape[-1]))]
+        return [_as(out, pt.as_tensor(pt.alloc(total, *batch, left.shape[-2], right.shape[-1])))]
     return None
 
 
 @node_rewriter([Sum])
-def diagonal_sum(fgraph: Any, node: Apply) -> Any:
+def diagonal_sum(fgraph: FunctionGraph, node: Apply) -> Replacements:
     """``sum(X * eye)`` reads the diagonal only."""
-    (x,), (out,) = node.inputs, node.outputs
+    (x,), (out,) = tensors(node.inputs), node.outputs
     last = x.type.ndim - 1
     axes = set(range(x.type.ndim) if node.op.axis is None else node.op.axis)
     if axes.isdisjoint({last - 1, last}) or not (d := diagonal_of(x)):
@@ -94,18 +99,20 @@ def diagonal_sum(fgraph: Any, node: Apply) -> Any:
 
 
 @node_rewriter([ExtractDiag])
-def diagonal_entries(fgraph: Any, node: Apply) -> Any:
-    (x,), op = node.inputs, node.op
+def diagonal_entries(fgraph: FunctionGraph, node: Apply) -> Replacements:
+    (x,), op = tensors(node.inputs), node.op
     if op.offset or {op.axis1, op.axis2} != {x.type.ndim - 2, x.type.ndim - 1}:
         return None
-    return (d := diagonal_of(x)) and [_as(node.outputs[0], d.vector())]
+    return [_as(node.outputs[0], d.vector())] if (d := diagonal_of(x)) else None
 
 
-def _determinant(fgraph: Any, out: Any, entries: TensorVariable) -> dict[Any, Any]:
+def _determinant(
+    fgraph: FunctionGraph, out: Variable, entries: TensorVariable
+) -> dict[Variable, Variable]:
     # Stock turns log(det) into slogdet. The product itself soon overflows.
     sign, log_size = pt.sign(entries).prod(-1), pt.log(abs(entries)).sum(-1)
 
-    def uses(variable: Any, kind: type) -> list[Any]:
+    def uses(variable: Variable, kind: type) -> list[Variable]:
         results = [result for client, _ in fgraph.clients[variable] for result in client.outputs]
         return [result for result in results if isinstance(scalar_op_of(result), kind)]
 
@@ -126,12 +133,12 @@ def _solution(op: Any, d: Diagonal, entries: TensorVariable, b: TensorVariable) 
 @node_rewriter(
     [Blockwise, Cholesky, CholeskySolve, Det, MatrixInverse, SLogDet, Solve, SolveTriangular]
 )
-def diagonal_linear_algebra(fgraph: Any, node: Apply) -> Any:
+def diagonal_linear_algebra(fgraph: FunctionGraph, node: Apply) -> Replacements:
     """``inv``, ``det``, ``cholesky`` and ``solve`` of a diagonal act entry by entry."""
-    op, out = _core(node), node.outputs[0]
+    op, out, given = _core(node), tensors(node.outputs)[0], tensors(node.inputs)
     if not isinstance(op, tuple(diagonal_linear_algebra.tracks()[1:])) or "complex" in out.dtype:
         return None
-    if getattr(op, "on_error", "nan") == "raise" or not (d := diagonal_of(node.inputs[0])):
+    if getattr(op, "on_error", "nan") == "raise" or not (d := diagonal_of(given[0])):
         return None
     entries = d.entries.astype(out.type.dtype)
     if isinstance(op, MatrixInverse):
@@ -145,7 +152,7 @@ def diagonal_linear_algebra(fgraph: Any, node: Apply) -> Any:
             return _determinant(fgraph, out, entries)
         parts = pt.sign(entries).prod(-1), pt.log(abs(entries)).sum(-1)
         return [_as(old, new) for old, new in zip(node.outputs, parts, strict=True)]
-    return [_as(out, _solution(op, d, entries, node.inputs[1]))]
+    return [_as(out, _solution(op, d, entries, given[1]))]
 
 
 def _is_whole_axis(index: Any) -> bool:
@@ -158,10 +165,11 @@ def _is_whole_axis(index: Any) -> bool:
 
 
 @node_rewriter([*lines.ARRAY_READS, *lines.ARRAY_WRITES])
-def range_index(fgraph: Any, node: Apply) -> Any:
+def range_index(fgraph: FunctionGraph, node: Apply) -> Replacements:
     """``X[arange(n)]`` is a slice."""
     op, writes = node.op, isinstance(node.op, lines.ARRAY_WRITES)
-    x, *indices = node.inputs
+    x = tensors(node.inputs)[0]
+    indices: list[Any] = node.inputs[1:]
     value = indices.pop(0) if writes else None
     if getattr(op, "idx_list", None) is not None:
         indices = list(indices_from_subtensor(indices, op.idx_list))
@@ -172,7 +180,8 @@ def range_index(fgraph: Any, node: Apply) -> Any:
     (axis,) = arrays
     highest = max(values[0], values[-1])
     if x.type.shape[axis] is None:
-        x = _in_bounds(x, x.shape[axis] > highest)  # A slice would clip in silence.
+        # A slice would clip in silence.
+        x = _in_bounds.make_node(x, x.shape[axis] > highest).out
     elif x.type.shape[axis] <= highest:
         return None
     indices[axis] = slice(values.start, values.stop if values.stop >= 0 else None, values.step)
@@ -189,9 +198,9 @@ def _add_to_diagonal(flat: TensorVariable, d: Diagonal) -> TensorVariable:
 
 
 @node_rewriter([Elemwise])
-def diagonal_update(fgraph: Any, node: Apply) -> Any:
+def diagonal_update(fgraph: FunctionGraph, node: Apply) -> Replacements:
     """``X + eye * s`` and ``X * eye`` write ``n`` entries. This one runs last: it hides the eye."""
-    out = node.outputs[0]
+    out, terms = tensors(node.outputs)[0], tensors(node.inputs)
     if out.type.ndim < 2 or out.type.dtype == "bool" or None in out.type.shape[-2:]:
         return None
     if d := diagonal_of(out):
@@ -202,9 +211,9 @@ def diagonal_update(fgraph: Any, node: Apply) -> Any:
         return [_as(out, _add_to_diagonal(zeros, d))]
     if not isinstance(node.op.scalar_op, ps.Add):
         return None
-    for position, term in enumerate(node.inputs):
+    for position, term in enumerate(terms):
         if d := diagonal_of(term):
-            rest = node.inputs[:position] + node.inputs[position + 1 :]
+            rest = terms[:position] + terms[position + 1 :]
             total = (pt.add(*rest) if len(rest) > 1 else rest[0]).astype(out.type.dtype)
             if total.type.broadcastable == out.type.broadcastable:
                 flat = with_length(total, (-2, -1), d.n).reshape((*_batch_of(total), d.n * d.n))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -24,7 +24,7 @@ class Pattern(NamedTuple):
     times whether ``column - row`` is at, below or above ``step``."""
 
     kind: str
-    value: Any
+    value: np.number | int
     step: int = 0
 
 
@@ -98,7 +98,7 @@ def pattern_of(array: np.ndarray) -> Pattern | None:
 
 def _symbolic(pattern: Pattern, shape: tuple[int, ...], dtype: str) -> TensorVariable:
     if pattern.kind == "full":
-        return pt.alloc(np.asarray(pattern.value), *shape)
+        return pt.as_tensor(pt.alloc(np.asarray(pattern.value), *shape))
     core = [length for length in shape if length != 1]
     if pattern.kind == "arange":
         stop = pattern.value + pattern.step * core[0]
@@ -106,7 +106,7 @@ def _symbolic(pattern: Pattern, shape: tuple[int, ...], dtype: str) -> TensorVar
         result = pt.arange(pattern.value, stop, pattern.step, dtype=exact).astype(dtype)
     else:
         if pattern.kind == "eye":
-            result = pt.eye(*core, k=pattern.step, dtype=dtype)
+            result = pt.eye(core[0], core[1], k=pattern.step, dtype=dtype)
         else:
             rows = pt.arange(core[0], dtype="int64")[:, None]
             columns = pt.arange(-pattern.step, core[1] - pattern.step, dtype="int64")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.op import Op
 from pytensor.tensor.basic import Alloc, ARange, Eye
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import SpecifyShape
@@ -18,15 +20,20 @@ from pytensor_compat.late_folding.recognition import LARGE
 _DEEPEST = 8
 
 
-def op_of(variable: Any) -> Any:
+def tensors(variables: Sequence[Variable]) -> list[TensorVariable]:
+    """The inputs or outputs of a node whose op takes and gives only tensors."""
+    return cast(list[TensorVariable], variables)
+
+
+def op_of(variable: Variable) -> Op | None:
     return variable.owner.op if variable.owner else None
 
 
-def scalar_op_of(variable: Any) -> Any:
+def scalar_op_of(variable: Variable) -> ps.ScalarOp | None:
     return variable.owner.op.scalar_op if isinstance(op_of(variable), Elemwise) else None
 
 
-def _integer(variable: Any) -> int | None:
+def _integer(variable: Variable) -> int | None:
     if isinstance(variable, Constant) and float(variable.data).is_integer():
         return int(variable.data)
     return None
@@ -49,7 +56,7 @@ class Diagonal(NamedTuple):
         return pt.eye(self.n, dtype=entries.dtype) * entries[..., None, :]
 
 
-def with_length(x: TensorVariable, axes: tuple[int, ...], n: Any) -> TensorVariable:
+def with_length(x: TensorVariable, axes: tuple[int, ...], n: TensorVariable) -> TensorVariable:
     """``x``, checked to have length ``n`` on some axes, as the op being removed would have."""
     shape: list[Any] = [None] * x.type.ndim
     for axis in axes:
@@ -67,7 +74,7 @@ def _entries_met(x: TensorVariable, n: TensorVariable) -> TensorVariable:
     return pt.diagonal(x, axis1=-2, axis2=-1)
 
 
-def diagonal_of(x: Any, depth: int = 0) -> Diagonal | None:
+def diagonal_of(x: TensorVariable, depth: int = 0) -> Diagonal | None:
     """See ``x`` as diagonal matrices, if it is built from a large identity.
 
     This takes zero times anything for zero, which holds only for finite data.
@@ -94,7 +101,9 @@ def diagonal_of(x: Any, depth: int = 0) -> Diagonal | None:
     return None
 
 
-def _elementwise_diagonal(op: Elemwise, inputs: list[Any], depth: int) -> Diagonal | None:
+def _elementwise_diagonal(
+    op: Elemwise, inputs: list[TensorVariable], depth: int
+) -> Diagonal | None:
     scalar_op = op.scalar_op
     keeps_zero = isinstance(scalar_op, ps.Add | ps.Sub | ps.Neg | ps.Cast | ps.Sqr | ps.Sqrt)
     divides = isinstance(scalar_op, ps.TrueDiv) and any(inputs[1].type.broadcastable[-2:])
@@ -108,10 +117,10 @@ def _elementwise_diagonal(op: Elemwise, inputs: list[Any], depth: int) -> Diagon
     for given, part in zip(inputs, parts, strict=True):
         same_size = part and (part.n is n or _integer(part.n) == _integer(n) is not None)
         entries.append(part.entries if part and same_size else _entries_met(given, n))
-    return Diagonal(Elemwise(scalar_op)(*entries), n)
+    return Diagonal(Elemwise(scalar_op).make_node(*entries).out, n)
 
 
-def uniform_value(x: Any) -> TensorVariable | None:
+def uniform_value(x: TensorVariable) -> TensorVariable | None:
     """The scalar that fills ``x``, if ``x`` is an ``alloc`` of one."""
     while isinstance(op_of(x), DimShuffle):
         x = x.owner.inputs[0]
@@ -120,7 +129,7 @@ def uniform_value(x: Any) -> TensorVariable | None:
     return None
 
 
-def range_of(x: Any) -> range | None:
+def range_of(x: TensorVariable) -> range | None:
     """The values of a large ``arange`` with constant bounds, if none is negative."""
     while isinstance(op_of(x), SpecifyShape) or isinstance(scalar_op_of(x), ps.Cast):
         if x.type.dtype not in ("int32", "int64", "uint32", "uint64"):

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from pytensor.graph.basic import Apply, Variable
+from pytensor.scalar.basic import Composite
 
 from pytensor_compat.conversion.freezing import node_order
 from pytensor_compat.patching import P, R, Replacement
@@ -57,6 +58,10 @@ def nodes_first(outputs_of: Callable[[R], Sequence[Variable]]) -> Replacement:
         return __getstate__
 
     return replacement
+
+
+def scalar_outputs(op: Composite) -> Sequence[Variable]:
+    return op.outputs
 
 
 def maker_outputs(maker: FunctionMaker) -> list[Variable]:

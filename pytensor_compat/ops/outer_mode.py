@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import contextvars
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytensor.compile.mode import Mode
-from pytensor.graph.rewriting.basic import Rewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 
 from pytensor_compat.upstream.attributes import rewrites_of
@@ -22,7 +21,7 @@ _LEVELS = frozenset(
 class NamedRewrites(NamedTuple):
     include: tuple[str, ...]
     exclude: tuple[str, ...]
-    extra: tuple[tuple[Rewriter, float], ...]
+    extra: tuple[Any, ...]
 
     def added_to(self, query: RewriteDatabaseQuery) -> RewriteDatabaseQuery:
         extra = [pair for pair in self.extra if pair not in query.extra_rewrites]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Mapping
+from types import new_class
 
 from pytensor.graph.op import Op
 
@@ -28,7 +29,9 @@ def _variant(cls: type[Op]) -> type[Op]:
         return drop_in
     if (known := _variants.get(cls)) is None:
         namespace = {"_stands_for": cls, "__reduce_ex__": _reduce, "__module__": __name__}
-        known = _variants[cls] = type(cls)(cls.__name__, (cls, drop_in), namespace)
+        known = _variants[cls] = new_class(
+            cls.__name__, (cls, drop_in), {}, lambda body: body.update(namespace)
+        )
     return known
 
 

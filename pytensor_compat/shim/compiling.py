@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
+from pytensor.compile.io import In, Out
 from pytensor.compile.mode import get_mode
+from pytensor.graph.fg import FunctionGraph
+from pytensor.link.basic import Linker
 
 from pytensor_compat.cache import report
 from pytensor_compat.collector import collecting_less
@@ -14,22 +18,30 @@ from pytensor_compat.options import in_force
 from pytensor_compat.shim import verifying
 from pytensor_compat.upstream import gates, lines
 
+if TYPE_CHECKING:
+    from pytensor.compile.executor import Function
+
 # From the rewriting of a function to its linking: its record, and its graph as it was.
-_under_way: weakref.WeakKeyDictionary[Any, tuple[report.Record, Any]] = weakref.WeakKeyDictionary()
+_under_way = weakref.WeakKeyDictionary[FunctionGraph, tuple[report.Record, FunctionGraph | None]]()
 
 
-def _title(inputs: Any, outputs: Any) -> str:
-    def names(specs: Any) -> str:
+def _title(inputs: list[In], outputs: list[Out]) -> str:
+    def names(specs: Sequence[In | Out]) -> str:
         shown = [spec.variable.name or "_" for spec in specs[:4]]
         return ", ".join([*shown, "..."] if len(specs) > 4 else shown)
 
     return f"function({names(inputs)}) -> {names(outputs)}"
 
 
-def prepare_fgraph(stock: Any) -> Any:
+def prepare_fgraph(stock: Callable[..., None]) -> staticmethod:
     def wrapper(
-        inputs: Any, outputs: Any, more: Any, fgraph: Any, *rest: Any, **keywords: Any
-    ) -> Any:
+        inputs: list[In],
+        outputs: list[Out],
+        more: object,
+        fgraph: FunctionGraph,
+        *rest: object,
+        **keywords: object,
+    ) -> None:
         if (options := in_force()) is None:
             return stock(inputs, outputs, more, fgraph, *rest, **keywords)
         with report.compiling(_title(inputs, outputs)) as (record, is_outermost):
@@ -40,19 +52,19 @@ def prepare_fgraph(stock: Any) -> Any:
     return staticmethod(wrapper)
 
 
-def create(stock: Any) -> Any:
-    def wrapper(maker: Any, *arguments: Any, **keywords: Any) -> Any:
+def create(stock: Callable[..., Function]) -> Callable[..., Function]:
+    def wrapper(maker: lines.FunctionMaker, *arguments: object, **keywords: object) -> Function:
         if in_force() is None:
             return stock(maker, *arguments, **keywords)
         mode = get_mode(maker.mode)
         record, original = _under_way.pop(maker.fgraph, (None, None))
         title = f"a copy of {_title(maker.inputs, maker.outputs)}"
         # Before 3.1, inner graphs are compiled while the outer one is linked.
-        named = outer_mode.named_in(mode) if lines.LEGACY else None
+        named = outer_mode.named_in(mode) if lines.REWRITES_WHILE_LINKING else None
         with report.compiling(title, record) as (record, is_outermost), collecting_less():
             with outer_mode.inherited(named), record.timing("linking" if is_outermost else ""):
                 function = stock(maker, *arguments, **keywords)
-        for node in maker.fgraph.apply_nodes if lines.LEGACY else ():
+        for node in maker.fgraph.apply_nodes if lines.REWRITES_WHILE_LINKING else ():
             holding.show_compiled_graph(node.op)
         # 2.38 names an unnamed function after the file and line that compiled it.
         if is_outermost and isinstance(maker.name, str) and ".py:" not in maker.name:
@@ -64,8 +76,8 @@ def create(stock: Any) -> Any:
     return wrapper
 
 
-def fgraph_convert(stock: Any) -> Any:
-    def wrapper(linker: Any, fgraph: Any, **options: Any) -> Any:
+def fgraph_convert(stock: Callable[..., object]) -> Callable[..., object]:
+    def wrapper(linker: Linker, fgraph: FunctionGraph, **options: object) -> object:
         if in_force() and (linking := gates.KERNELS.load("pytensor_compat.kernels.linking")):
             if (kernel := linking.bound_kernel(fgraph)) is not None:
                 return kernel
@@ -74,5 +86,5 @@ def fgraph_convert(stock: Any) -> Any:
     return wrapper
 
 
-def jit_compile(stock: Any) -> Any:
+def jit_compile(stock: Callable[..., object]) -> Callable[..., object]:
     return lambda linker, converted: converted if callable(converted) else stock(linker, converted)

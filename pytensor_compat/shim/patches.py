@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.options import Options
@@ -56,9 +56,9 @@ class Feature(NamedTuple):
 def _later(gate: Gate, module: str, name: str) -> Replacement:
     """A replacement from a module that imports Numba, which is loaded at the first call."""
 
-    def replacement(stock: Any) -> Any:
+    def replacement(stock: Callable[..., object]) -> Callable[..., object]:
         @functools.cache
-        def replaced() -> Any:
+        def replaced() -> Callable[..., object]:
             ours = gate.load(f"pytensor_compat.{module}")
             return stock if ours is None else getattr(ours, name)(stock)
 
@@ -154,16 +154,16 @@ def _random_batches() -> Iterator[Patch]:
 
 
 def _deep_graphs() -> Iterator[Patch]:
-    from pytensor_compat.ops.deep_graphs import maker_outputs, nodes_first, with_room_to_recurse
+    from pytensor_compat.ops import deep_graphs as fix
     from pytensor_compat.upstream import lines
 
     why = "a deep graph overflows the pickler's stack"
-    yield Patch(lines.FunctionMaker, "__getstate__", nodes_first(maker_outputs), why)
+    yield Patch(lines.FunctionMaker, "__getstate__", fix.nodes_first(fix.maker_outputs), why)
     if not lines.FREEZES_INNER_GRAPHS:
-        in_order = nodes_first(lambda op: op.outputs)
+        in_order = fix.nodes_first(fix.scalar_outputs)
         yield Patch("pytensor.scalar.basic:ScalarInnerGraphOp", "__getstate__", in_order, why)
     for module in lines.RECURSIVE_CLONERS:
-        yield Patch(module, "rebuild_collect_shared", with_room_to_recurse, "cloning recurses")
+        yield Patch(module, "rebuild_collect_shared", fix.with_room_to_recurse, "cloning recurses")
 
 
 def _c_loop_import() -> Iterator[Patch]:
@@ -173,7 +173,7 @@ def _c_loop_import() -> Iterator[Patch]:
 
 
 def _late_folding() -> Iterator[Patch]:
-    from pytensor_compat.late_folding import passes
+    from pytensor_compat.late_folding import algebra, passes  # noqa: F401  # To fail now.
 
     for cls in passes.GENERATORS:
         yield Patch(cls, "do_constant_folding", passes.unless_held, "keep these symbolic")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from typing import Any
 
 from frozen_graph.traversal import postorder
 from pytensor_compat.ops import dropins, holding
@@ -10,7 +11,7 @@ from pytensor_compat.patching import Undo, constant, set_attribute
 from pytensor_compat.upstream import lines
 
 
-def cover(family: type) -> Undo:
+def cover(family: Any) -> Undo:
     """A class with ``__props__`` has its own ``__eq__``, which ignores the body. Replace it."""
     undo = contextlib.ExitStack()
     stock = {name: vars(family).get(name) for name in ("__eq__", "__hash__")}
@@ -30,7 +31,8 @@ def cover(family: type) -> Undo:
                 setattr(cls, name, method)
         cover_one(cls)
 
-    for cls in postorder(family.__subclasses__(), type.__subclasses__):
+    existing: list[type] = family.__subclasses__()
+    for cls in postorder(existing, lambda cls: cls.__subclasses__()):
         cover_one(cls)
     hook = constant(classmethod(__init_subclass__))
     undo.callback(set_attribute(family, "__init_subclass__", hook))

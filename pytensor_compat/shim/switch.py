@@ -36,7 +36,7 @@ class _Shim:
         self.requested: Options | None = None
         self.inherited: str | None = None
         self.active: list[Gate] = []
-        self.warned_of: set[str] = set()
+        self.said: set[str] = set()
 
     def switch(self, options: Options | None) -> None:
         if self.requested is None:
@@ -73,16 +73,11 @@ class _Shim:
             with gate.guarding():
                 for patch in feature.patches():
                     gate.undo.callback(patch.apply())
-        for library, version in versions.untested().items():
-            if library not in self.warned_of:
-                self.warned_of.add(library)
-                warnings.warn(
-                    f"{library} {version} is newer than {versions.NEWEST[library]}, the newest "
-                    "that pytensor_compat is tested with. To compare its results with stock's, "
-                    "use install(verify=True).",
-                    UpstreamWarning,
-                    stacklevel=1,
-                )
+        for doubt in versions.untested():
+            if doubt not in self.said:
+                self.said.add(doubt)
+                advice = "To compare its results with stock's, use install(verify=True)."
+                warnings.warn(f"{doubt}. {advice}", UpstreamWarning, stacklevel=1)
 
 
 _shim = _Shim()

@@ -42,6 +42,8 @@ SCALAR_GRAPH_STATE = frozenset(
     "_c_code _fgraph _name _py_perform_fn fgraph inner_float16 inputs inputs_type nin nodenames "
     "nout outputs outputs_type prepare_node_called".split()
 )
+#: What a linker holds beside its settings.
+LINKER_STATE = ("_scheduler", "fgraph", "no_recycling", "profile", "updated_vars")
 
 
 def rewrites_of(mode: Mode | None) -> object:

@@ -122,9 +122,9 @@ PULLBACK = "pullback" if hasattr(Op, "pullback") else "L_op"
 
 def linalg_op(name: str) -> type:
     """A linear algebra op's class, wherever this line keeps it."""
-    homes = ("slinalg", "nlinalg")
+    homes: tuple[str, ...] = ("slinalg", "nlinalg")
     if "pytensor.tensor.linalg.summary" in sys.modules:
-        homes = (  # type: ignore[assignment]
+        homes = (
             "linalg.summary",
             "linalg.inverse",
             "linalg.decomposition.cholesky",
@@ -132,7 +132,9 @@ def linalg_op(name: str) -> type:
             "linalg.solvers.triangular",
             "linalg.solvers.psd",
         )
-    return _find(*(f"pytensor.tensor.{home}:{name}" for home in homes))
+    if (found := _find(*(f"pytensor.tensor.{home}:{name}" for home in homes))) is None:
+        raise ImportError(f"PyTensor has no op named {name}")
+    return found
 
 
 def shape_arguments(arguments: Sequence[Any]) -> tuple[Apply, Sequence[Sequence[Variable]]]:

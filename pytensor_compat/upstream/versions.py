@@ -29,6 +29,10 @@ def _numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version.partition("+")[0])[:3]]
 
 
-def untested() -> dict[str, str]:
-    """Those of the imported libraries that are newer than any tested release."""
-    return {name: v for name, v in loaded().items() if _numbers(v) > _numbers(NEWEST[name])}
+def untested() -> list[str]:
+    """A sentence for each imported library that is newer than any tested release."""
+    return [
+        f"{name} {version} is newer than {NEWEST[name]}, the last that frozen-graph is tested with"
+        for name, version in loaded().items()
+        if _numbers(version) > _numbers(NEWEST[name])
+    ]

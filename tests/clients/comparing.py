@@ -24,12 +24,14 @@ def draws(group):
 
 
 def assert_same_under_shim(results, folder=False, rtol=1e-7):
-    """Compare stock with a miss, a hit, and a hit that is verified."""
-    expected = results()
+    """Compare stock with a miss and a hit as the README sets them up, then with every option."""
+    expected, gained = results(), []
     assert np.isfinite(expected).all()
-    for verify in (False, False, True):
-        pc.install(cache=folder, late_folding=True, verify=verify)
+    for options in ({}, {}, {"late_folding": True, "verify": True}):
+        pc.install(cache=folder, **options)
         if folder:
             memory.clear_memory()
+        hits = pc.cache_info().hits
         assert_allclose(results(), expected, rtol=rtol, atol=1e-8)
-    assert pc.cache_info().hits
+        gained.append(pc.cache_info().hits - hits)
+    assert gained[1] > gained[0]

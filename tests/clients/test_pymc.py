@@ -1,4 +1,4 @@
-"""PyMC, unchanged, gives stock's results under the shim with every option on."""
+"""PyMC, unchanged, gives stock's results under the shim."""
 
 import numpy as np
 import pytest

@@ -17,7 +17,7 @@ from pytensor.tensor.optimize import minimize, root
 
 import pytensor_compat as pc
 from pytensor_compat.upstream import lines
-from tests.support import function, loop, printed
+from tests.support import function, loop, printed, quick
 
 VALUE = np.array([0.5, -1.0])
 
@@ -123,9 +123,12 @@ def read_fn(x, outputs):
 def compile_with(mode):
     def action(x, outputs):
         try:
-            pytensor.function([x], outputs, mode=mode)
+            compiled = pytensor.function([x], outputs, mode=mode)
         except NotImplementedError:
             assert mode == "JAX"  # It has no minimize, root or ScalarLoop.
+            return None
+        # FAST_RUN is Numba again on most lines, and the Python mode leaves inner graphs to it.
+        return compiled(VALUE) if mode in ("NUMBA", "JAX") else None
 
     return action
 
@@ -133,7 +136,7 @@ def compile_with(mode):
 ACTIONS = {
     **{mode: compile_with(mode) for mode in ("NUMBA", "JAX", "FAST_RUN")},
     "python": compile_with(Mode("py", "fast_run")),
-    "eval": lambda x, outputs: outputs[0].eval({x: VALUE}),
+    "eval": lambda x, outputs: [outputs[0].eval({x: VALUE})],
     "fn": read_fn,
 }
 
@@ -147,15 +150,19 @@ def check(nesting, action):
         steps = np.eye(2) * 1e-6
         expected.append([(reference(VALUE + h) - reference(VALUE - h)).sum() / 2e-6 for h in steps])
     before = printed(outputs), pc.freeze([x], outputs)
-    ACTIONS[action](x, outputs)
+    own = ACTIONS[action](x, outputs) or []
     assert (printed(outputs), pc.freeze([x], outputs)) == before
-    for result, wanted in zip(function([x], outputs, "FAST_COMPILE")(VALUE), expected, strict=True):
+    afterwards = function([x], outputs, "FAST_COMPILE")(VALUE)
+    for result, wanted in [
+        *zip(own, expected, strict=False),
+        *zip(afterwards, expected, strict=True),
+    ]:
         assert_allclose(result, wanted, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore:Numba will use object mode")
 @pytest.mark.parametrize("action", ACTIONS)
-@pytest.mark.parametrize("nesting", NESTINGS)
+@pytest.mark.parametrize("nesting", quick(NESTINGS, "op", "blockwise in op", "composite"))
 def test_no_compile_changes_the_callers_graph(shim, nesting, action):
     check(nesting, action)
 

@@ -1,3 +1,4 @@
+import copy
 import os
 import pickle
 import sys
@@ -95,7 +96,10 @@ def test_ops_and_functions_outlive_the_shim():
     check_batched(op)
     assert_allclose(compiled([0.0]), [4])
     assert_allclose(function([x], [out, pt.grad(out.sum(), x)])([0.0]), [[1], [1]])
-    assert hash(op) == hash(op) and hash(out.owner.op) == hash(out.owner.op)
+    for old, stock in ((op, example()), (out.owner.op, loop(pt.exp, sequences=[x]).owner.op)):
+        assert (copy.copy(old) in {old}) == (copy.copy(stock) in {stock})
+        assert old not in {OpFromGraph([x], [pt.sin(x)]), loop(pt.sin, sequences=[x]).owner.op}
+    assert copy.copy(out.owner.op) in {out.owner.op}
     assert_allclose(function([x], pickle.loads(pickle.dumps(example()))(x))([0.0]), [3])
 
 
