@@ -46,3 +46,12 @@ def test_the_cluster_example():
         pytest.importorskip(package)
     output = python(ROOT / "examples/many_data_sets.py", "--data-sets", 3).stdout
     assert json.loads(output.splitlines()[-1])["slopes"] == pytest.approx([0, 0.1, 0.2], abs=0.1)
+
+
+@pytest.mark.client
+@pytest.mark.slow
+@pytest.mark.skipif(lines.LEGACY, reason="scripts/example runs it on the newest line")
+def test_the_refit_example_finds_the_same_slopes_on_both_sides():
+    pytest.importorskip("nutpie")
+    rows = python(ROOT / "examples/refit.py").stdout.splitlines()[1:]
+    assert [float(row.split()[-1]) for row in rows] == pytest.approx([1, 2, 1, 2], abs=0.15)

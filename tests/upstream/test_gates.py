@@ -138,7 +138,7 @@ def test_without_a_name_of_numbas_stock_links_the_function(told, monkeypatch, ga
     "gate, module, name",
     [
         (gates.PYMC, "pymc.model.core", "ValueGradFunction"),
-        (gates.NUTPIE, "nutpie.compile_pymc", "_make_functions"),
+        (gates.NUTPIE, "nutpie.compile_pymc", "_make_c_logp_func"),
     ],
     ids=["pymc", "nutpie"],
 )
