@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor
-from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
@@ -17,7 +17,6 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
 
 from pytensor_compat.conversion.describing import holds_graph
-from pytensor_compat.conversion.freezing import node_order
 from pytensor_compat.options import stock_path
 from pytensor_compat.upstream import lines
 
@@ -49,62 +48,49 @@ def closed_variables(
     return closed
 
 
-class _NeedsCompiling(Exception):
-    """Running the nodes as they are written would be slow, or might not give stock's value."""
-
-
-def _finite(array: Any) -> bool:
-    return bool(np.isfinite(array.sum()))
-
-
-def _run(node: Apply, values: list[Any]) -> list[Any]:
-    op = node.op
-    if isinstance(op, OpFromGraph) and type(op).perform is OpFromGraph.perform:
-        return _interpret(op.fgraph.outputs, dict(zip(op.fgraph.inputs, values, strict=True)))
-    if holds_graph(op) and not hasattr(op, "scalar_op"):
-        raise _NeedsCompiling
-    storage = {variable: [value] for variable, value in zip(node.inputs, values, strict=True)}
-    storage.update({variable: [None] for variable in node.outputs})
-    computed = {variable: [variable not in node.outputs] for variable in storage}
-    op.make_thunk(node, storage, computed, no_recycling=[], impl="py")()
-    return [storage[variable][0] for variable in node.outputs]
-
-
-def _interpret(outputs: Sequence[Variable], values: dict[Variable, Any]) -> list[Any]:
-    def value(variable: Any) -> Any:
-        return values[variable] if variable in values else variable.data
-
-    for node in node_order(outputs, values):
-        # On a clone: preparing a node leaves closures in its tag.
-        results = _run(node.clone(), [value(variable) for variable in node.inputs])
-        for result in results:
-            if getattr(result, "dtype", np.dtype(int)).kind in "fc" and not _finite(result):
-                raise _NeedsCompiling
-        values.update(zip(node.outputs, results, strict=True))
-    return [value(output) for output in outputs]
-
-
-def _compile_and_run(outputs: Sequence[Variable]) -> list[Any]:
+def _in_python(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callable[..., Any]:
     query = RewriteDatabaseQuery(["fast_run"], exclude=["fusion", "inplace", "BlasOpt"])
     mode = Mode(VMLinker(use_cloop=False, c_thunks=False), query)
-    with stock_path(), np.errstate(all="ignore"):
-        return pytensor.function([], list(outputs), mode=mode)()
+    with stock_path():
+        return pytensor.function(list(inputs), list(outputs), mode=mode, on_unused_input="ignore")
+
+
+def runner(node: Apply) -> Callable[[Sequence[Any]], list[Any]]:
+    """A function from the values of a node's inputs to those that stock would fold it to."""
+    op, lock = node.op, threading.Lock()
+    if holds_graph(op) and not hasattr(op, "scalar_op"):
+        # Stock rewrites an inner graph before it runs it.
+        function = _in_python(node.inputs, node.outputs)
+
+        def call(values: Sequence[Any]) -> list[Any]:
+            with lock, stock_path():
+                return function(*values)
+
+        return call
+
+    storage: dict[Variable, list[Any]] = {v: [None] for v in (*node.inputs, *node.outputs)}
+    computed = {variable: [True] for variable in storage}
+    thunk = op.make_thunk(node, storage, computed, no_recycling=[], impl="py")
+
+    def run(values: Sequence[Any]) -> list[Any]:
+        with lock:
+            try:
+                for variable, value in zip(node.inputs, values, strict=True):
+                    storage[variable][0] = value
+                thunk()
+                return [storage[variable][0] for variable in node.outputs]
+            finally:
+                for cell in storage.values():
+                    cell[0] = None
+
+    return run
 
 
 def evaluate(outputs: Sequence[Variable]) -> list[Constant]:
     """Compute variables that depend on constants alone, to the values that stock would fold."""
-    values: dict[Variable, Any] = {}
-    hard = []
-    for output in outputs:
-        try:
-            with np.errstate(all="ignore"):
-                values[output] = _interpret([output], values)[0]
-        except (NotImplementedError, _NeedsCompiling):
-            # Stock simplifies before it folds, so its log(exp(1000.0)) does not overflow.
-            hard.append(output)
-    if hard:
-        values.update(zip(hard, _compile_and_run(hard), strict=True))
-    return [_constant(output, values[output]) for output in outputs]
+    with stock_path(), np.errstate(all="ignore"):
+        values = _in_python([], outputs)() if outputs else []
+    return [_constant(output, value) for output, value in zip(outputs, values, strict=True)]
 
 
 def _constant(variable: Variable, value: Any) -> Constant:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import sys
-import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from pytensor import config
 from pytensor.compile.mode import optdb
-from pytensor.graph.rewriting.basic import Rewriter
+from pytensor.graph.rewriting.basic import NodeRewriter, Rewriter
 from pytensor.graph.rewriting.db import RewriteDatabase
 
 from frozen_graph.traversal import postorder
-from pytensor_compat.cache.fingerprint import Fingerprint, library_version
+from pytensor_compat.cache.fingerprint import Fingerprint, UnkeyableError, library_version
+from pytensor_compat.cache.user_code import is_released
 from pytensor_compat.conversion.encoding import is_a
+from pytensor_compat.upstream import rewriting as upstream
 
 #: Flags, by prefix, that change no rewritten graph and no Numba kernel. All others count.
 _IRRELEVANT_FLAGS = (
@@ -31,7 +32,7 @@ _ALWAYS = ("pytensor", "numpy", "scipy", "frozen_graph", "pytensor_compat")
 
 
 def flags(uses_c: bool) -> dict[str, Any]:
-    names = [name for name in config._config_var_dict if not name.startswith(_IRRELEVANT_FLAGS)]
+    names = [name for name in upstream.flag_names() if not name.startswith(_IRRELEVANT_FLAGS)]
     values = {name: getattr(config, name) for name in names}
     # Rewrites ask only whether there is a compiler and a BLAS. Finding a BLAS is slow.
     values["cxx"] = bool(values["cxx"]) if uses_c else None
@@ -45,89 +46,77 @@ def versions(libraries: Iterable[str]) -> dict[str, str]:
 
 
 class Rewrites(NamedTuple):
-    """Everything registered in ``optdb``: a digest for each name."""
+    """Everything registered in ``optdb``: a digest for each name.
+
+    ``users`` lists the user's own rewrites, each with whether it looks only at their own ops.
+    """
 
     digests: dict[str, str]
     libraries: frozenset[str]
     portable: bool
+    users: dict[str, bool]
 
 
-class _Leaf(NamedTuple):
-    digest: bytes
-    libraries: frozenset[str]
-    portable: bool
-    is_users: bool
+def _is_for_users_ops(rewriter: Any) -> bool:
+    inner = getattr(rewriter, "node_rewriter", rewriter)
+    tracked = inner.tracks() if isinstance(inner, NodeRewriter) else None
+    classes = [op if isinstance(op, type) else type(op) for op in tracked or ()]
+    return bool(classes) and not any(map(is_released, classes))
 
 
-_leaves: weakref.WeakKeyDictionary[Any, _Leaf] = weakref.WeakKeyDictionary()
-_last: tuple[Any, Rewrites] | None = None
-
-
-def _leaf(rewriter: Any) -> _Leaf:
-    known = _leaves.get(rewriter)
-    if known is None or known.is_users:  # A user's rewrite may read a global that has changed.
-        fingerprint = Fingerprint()
-        digest = fingerprint.digest([rewriter])
-        libraries = frozenset(fingerprint.libraries)
-        known = _Leaf(digest, libraries, fingerprint.portable, fingerprint.met_user_code)
-        _leaves[rewriter] = known
-    return known
-
-
-def _members(database: Any) -> list[Any]:
-    if hasattr(database, "db"):
-        return [database.db]
-    return [member for name in database._names for member in database.__db__[name]]
-
-
-def _registrations(db: Any) -> Iterator[tuple[str, Any, Any]]:
-    """Each member's name, the member, and its tags and place."""
-    tags = defaultdict(list)
-    for tag, members in db.__db__.items():
-        for member in members:
-            tags[id(member)].append(tag)
-    for name in db._names:
-        place = [getattr(db, t, {}).get(name) for t in ("__position__", "__final__", "__cleanup__")]
-        for member in db.__db__[name]:
-            yield name, member, (sorted(tags[id(member)]), place)
-
-
-def _defined_in(module: str) -> list[Any]:
-    found: Any = vars(sys.modules[module]).values() if module in sys.modules else ()
+def _defined_in(module: str) -> list[Rewriter]:
+    found = list(vars(sys.modules[module]).values()) if module in sys.modules else []
     found = [value for value in found if is_a(value, Rewriter)]
     return [v for v in found if getattr(getattr(v, "fn", None), "__module__", module) == module]
 
 
-def rewrites() -> Rewrites:
-    """Read the whole database, since inner graphs query it again with tags of their own."""
-    global _last
-    databases = postorder(
-        [optdb], lambda db: [m for m in _members(db) if isinstance(m, RewriteDatabase)]
-    )
-    tables = [db for db in databases if not hasattr(db, "db")]
-    layout = [
-        (
-            [(tag, *members) for tag, members in db.__db__.items() if members],
-            dict(getattr(db, "__position__", {})),
-        )
-        for db in tables
-    ]
-    if _last is not None and _last[0] == layout:
-        return _last[1]
+def _databases_in(database: RewriteDatabase) -> list[RewriteDatabase]:
+    if hasattr(database, "db"):
+        return [database.db]
+    members = {id(member): member for _, own in upstream.tagged(database) for member in own}
+    return [member for member in members.values() if isinstance(member, RewriteDatabase)]
+
+
+def _read(tables: Sequence[RewriteDatabase]) -> Rewrites:
     optional = {id(v) for name in _OPTIONAL for v in _defined_in(name)}
     digests: dict[str, list[str]] = defaultdict(list)
-    leaves = []
-    for db in tables:
-        for name, member, settings in _registrations(db):
+    leaves: dict[int, bytes] = {}
+    libraries: set[str] = set()
+    portable, users = True, {}
+    for table in tables:
+        for name, member, settings in upstream.registrations(table):
             if id(getattr(member, "node_rewriter", member)) in optional:
                 continue
-            digest = sha256(repr(settings).encode())
-            if not isinstance(member, RewriteDatabase):
-                leaves.append(_leaf(member))
-                digest.update(leaves[-1].digest)
-            digests[name].append(f"{db.name}:{digest.hexdigest()}")
+            if id(member) not in leaves and not isinstance(member, RewriteDatabase):
+                try:
+                    leaves[id(member)] = (fingerprint := Fingerprint()).digest([member])
+                except UnkeyableError:
+                    users[name] = _is_for_users_ops(member)
+                    continue
+                libraries |= fingerprint.libraries
+                portable &= fingerprint.portable
+            digest = sha256(repr(settings).encode() + leaves.get(id(member), b""))
+            digests[name].append(f"{table.name}:{digest.hexdigest()[:32]}")
     by_name = {name: " ".join(sorted(digests[name])) for name in sorted(digests)}
-    libraries = frozenset().union(*(leaf.libraries for leaf in leaves))
-    result = Rewrites(by_name, libraries, all(leaf.portable for leaf in leaves))
-    _last = None if any(leaf.is_users for leaf in leaves) else (layout, result)
-    return result
+    return Rewrites(by_name, frozenset(libraries), portable, users)
+
+
+class _Registry:
+    """The last reading of ``optdb``, which holds for as long as its tables stay as they are."""
+
+    def __init__(self) -> None:
+        self._last: tuple[list[RewriteDatabase], object, Rewrites] | None = None
+
+    @staticmethod
+    def _layout(tables: Sequence[RewriteDatabase]) -> object:
+        return [(upstream.tagged(table), upstream.positions(table)) for table in tables]
+
+    def rewrites(self) -> Rewrites:
+        """Read the whole database, since inner graphs query it again with tags of their own."""
+        if (last := self._last) is None or self._layout(last[0]) != last[1]:
+            tables = [db for db in postorder([optdb], _databases_in) if not hasattr(db, "db")]
+            last = self._last = tables, self._layout(tables), _read(tables)
+        return last[2]
+
+
+rewrites = _Registry().rewrites

@@ -1,52 +1,62 @@
-"""Look up the result of a transformation, or compute and remember it."""
+"""Remembering what is done to a graph: take out its parameters, look it up, and bind them."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from hashlib import sha256
 from typing import Any, NamedTuple
 
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.features import Feature
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
 
-from frozen_graph.graph import FrozenFunctionGraph
+from frozen_graph.nodes import Node
+from frozen_graph.payload import Payload
 from pytensor_compat.cache import report
-from pytensor_compat.cache.fingerprint import UnkeyableError
-from pytensor_compat.cache.key import INGREDIENTS, Key, Request
+from pytensor_compat.cache.key import INGREDIENTS, Key, Request, Setting
 from pytensor_compat.cache.lookup import Bypass, look_up
 from pytensor_compat.cache.misses import explain_miss
 from pytensor_compat.cache.names import Origins, relevant
-from pytensor_compat.conversion.freezing import capture
-from pytensor_compat.conversion.model import Body, Labels, Mark
+from pytensor_compat.cache.user_code import (
+    UnkeyableError,
+    is_users,
+    needs_stand_ins,
+    refuse_own_gradients,
+)
+from pytensor_compat.conversion.freezing import capture, node_order
+from pytensor_compat.conversion.model import Body, Mark
+from pytensor_compat.conversion.nesting import nested_ops
 from pytensor_compat.conversion.payloads import ArrayData, tags_of
 from pytensor_compat.conversion.thawing import instantiate, new_variable
-from pytensor_compat.evaluation import evaluate
-from pytensor_compat.late_folding.upcasts import with_upcasts
-from pytensor_compat.parameters import facts, lengths
-from pytensor_compat.parameters.constants import Hidden
-from pytensor_compat.parameters.policy import IS_DATA_TAG
+from pytensor_compat.parameters import folding
+from pytensor_compat.parameters.extraction import Extraction, Hiding, take_out
+from pytensor_compat.parameters.facts import Facts
+from pytensor_compat.parameters.stand_ins import with_stand_ins
+from pytensor_compat.parameters.trace import Parameter, Prologue, Trace
+from pytensor_compat.parameters.values import DataError, Values, is_array_constant
+
+#: Changes a private graph in place. It must end with `folding.release`.
+Transform = Callable[[FunctionGraph, Trace], None]
 
 
 class Entry(NamedTuple):
-    """``graph`` takes the caller's inputs, the hidden data, and then the prologue's results."""
+    """``body`` takes the caller's inputs, and then the prologue's results.
 
-    graph: FrozenFunctionGraph
-    labels: Labels
-    prologue: FrozenFunctionGraph | None
+    It is None if the transformation failed without the graph's lengths.
+    """
 
-
-class Result(NamedTuple):
-    inputs: Sequence[Variable]
-    outputs: Sequence[Variable]
-    prologue: FrozenFunctionGraph | None = None
+    body: Body | None
+    prologue: Prologue
 
 
-#: Transforms a private copy of the request's graph, given its inputs, its outputs, and features
-#: that are to watch any rewriting.
-Transform = Callable[[list[Variable], list[Variable], list[Feature]], Result]
-_Step = Callable[[list[Variable], list[Variable]], Result]
+class Recalled(NamedTuple):
+    outputs: list[Variable]
+    outcome: str
+    reason: str
 
 
 _failures = contextvars.ContextVar[list[str] | None]("failures", default=None)
@@ -55,7 +65,7 @@ _failures = contextvars.ContextVar[list[str] | None]("failures", default=None)
 class FailureLog(logging.LoggerAdapter):
     """The rewriters' logger. PyTensor swallows a rewrite's error, and only this sees it."""
 
-    def error(self, msg: object, *args: Any, **kwargs: Any) -> None:
+    def error(self, msg: object, *args: object, **kwargs: Any) -> None:
         if (failures := _failures.get()) is None:
             self.logger.error(msg, *args, **kwargs)
         else:
@@ -63,136 +73,182 @@ class FailureLog(logging.LoggerAdapter):
 
 
 @contextlib.contextmanager
-def _must_not_fail() -> Iterator[None]:
+def _noting_failures() -> Iterator[list[str]]:
     failures: list[str] = []
     reset = _failures.set(failures)
     try:
-        yield
+        yield failures
     except Exception as error:
-        raise Bypass(f"rewriting raised {type(error).__name__}") from error
+        failures.append(f"{type(error).__name__} was raised")
     finally:
         _failures.reset(reset)
-    if failures:
-        raise Bypass(f"a rewrite failed: {failures[0]}")
 
 
-def _compute(request: Request, origins: Origins, transform: _Step) -> Entry:
-    marks = [Mark(None, tags) for tags in request.input_tags]
-    inputs = [new_variable(i.type, m) for i, m in zip(request.graph.inputs, marks, strict=True)]
-    outputs = instantiate(request.graph, inputs, origins.marked()).outputs
-    hidden = inputs[len(inputs) - len(request.unsigned) :]
-    with _must_not_fail():
-        if any(facts.TAG in tags for tags in request.input_tags):
-            outputs = facts.with_split_logs(outputs)
-        if any(given.type.dtype != "float64" for given in hidden):
-            outputs = with_upcasts(outputs)
-        result = transform(inputs, outputs)
-        graph, labels = capture(result.inputs, result.outputs, keep_duplicates=True)
-    assert labels is not None
-    return Entry(graph, origins.stored(graph, labels), result.prologue)
+class _BroadcastWatch(Feature):
+    """Notes a rewrite that gives an axis of unknown length a length of one.
+
+    The true length would have stopped a faulty one, such as 3.0's ``local_add_of_sparse_write``.
+    """
+
+    def __init__(self, failures: list[str]) -> None:
+        self.failures = failures
+
+    def on_change_input(
+        self,
+        fgraph: object,
+        node: object,
+        i: int,
+        var: Variable,
+        new_var: Variable,
+        reason: object = None,
+    ) -> None:
+        before, after = (getattr(v.type, "broadcastable", None) for v in (var, new_var))
+        if before != after and reason != folding.REASON:
+            self.failures.append(f"{reason} made an axis broadcast")
 
 
 def _size(entry: Entry) -> int:
-    bodies = entry.graph.nested()
-    arrays = [constant.data.value.thing for body in bodies for constant in body.constants]
+    graphs = [entry.prologue.graph, *(entry.body.graph.nested() if entry.body else ())]
+    arrays = [constant.data.value.thing for graph in graphs for constant in graph.constants]
     held = sum(len(array.buffer) for array in arrays if isinstance(array, ArrayData))
-    return held + 1000 * sum(len(body.nodes) for body in bodies)
+    return held + 1000 * sum(len(graph.nodes) for graph in graphs)
 
 
-def _entry(request: Request, origins: Origins, transform: _Step) -> tuple[Entry, str, str]:
-    try:
+class _Lookup:
+    """One graph without its parameters, and the real values of those."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Variable],
+        general: Extraction,
+        arrays: Mapping[Node, Constant],
+        hiding: Hiding | None,
+        setting: Setting,
+    ) -> None:
+        self.inputs, self.general, self.hiding = inputs, general, hiding
+        body, real = general.body, dict[Payload, Op]()
+        if setting.differentiates:
+            refuse_own_gradients(body.graph)
+        elif needs_stand_ins(body.graph, setting.rewrites.users):
+            body, real = with_stand_ins(body, is_users)
+        assert body.labels is not None
+        self.roots = body.graph.inputs[len(inputs) :]
+        self.originals = {
+            self.roots[at]: arrays[v] for at, v in general.sources.items() if v in arrays
+        }
+        self.values = Values(dict(zip(self.roots, general.values, strict=True)), real)
+        tags = [relevant(tags_of(given)) for given in inputs]
+        for root in self.roots:
+            own = self.originals.get(root)
+            tags.append({} if own is None else relevant(tags_of(own), constant=True))
+        places = len(self.roots), general.lengths, general.axes, hiding
+        self.request = Request(body.graph, body.labels, tags, places, setting)
+        self.origins = Origins(body.graph, body.labels)
+
+    def facts(self) -> Facts:
+        return Facts(self.values, self.hiding is not None and self.hiding.lengths)
+
+    def private_graph(self, trace: Trace) -> FunctionGraph:
+        graph, general = self.request.graph, self.general
+        marks = [Mark(None, tags) for tags in self.request.input_tags]
+        own = [new_variable(graph.inputs[at].type, marks[at]) for at in range(len(self.inputs))]
+        lengths = {at: trace.length(self.roots[at]) for at in general.lengths}
+        trace.axes.update({(own[given], axis): lengths[at] for given, axis, at in general.axes})
+        parameters = [trace.variable(root) for root in self.roots]
+        for parameter, mark in zip(parameters, marks[len(own) :], strict=True):
+            tags_of(parameter).update(mark.tags)
+        outputs = instantiate(graph, [*own, *parameters], self.origins.marked()).outputs
+        return FunctionGraph(own, outputs, clone=False)
+
+    def compute(self, transform: Transform) -> Entry:
+        trace = Trace(self.request.graph.inputs, self.facts())
+        with _noting_failures() as failures:
+            private = self.private_graph(trace)
+            if trace.facts.hides_lengths:
+                private.attach_feature(_BroadcastWatch(failures))
+            transform(private, trace)
+            graph, labels = capture(private.inputs, private.outputs, keep_duplicates=True)
+            if any(isinstance(op, Parameter) for op in nested_ops(graph)):
+                failures.append("a parameter was moved into an inner graph")
+        if isinstance(trace.error, DataError):
+            raise trace.error
+        if not failures:
+            assert labels is not None
+            return Entry(Body(graph, self.origins.stored(graph, labels)), trace.prologue())
+        if trace.facts.hides_lengths:
+            return Entry(None, trace.prologue())
+        raise Bypass(f"a rewrite failed: {failures[0]}")
+
+    def find(self, transform: Transform) -> tuple[Entry, str, str]:
+        """The entry whose facts all hold. One that fails on a fact leads on to the next."""
+        request, setting = self.request, self.request.setting
         key = Key.of(request, INGREDIENTS)
-    except UnkeyableError as error:
-        raise Bypass(str(error)) from error
-    found = look_up(
-        f"{key.digest}.graph",
-        lambda: _compute(request, origins, transform),
-        _size,
-        request.portable,
-        origins.bindings(),
-    )
-    if found.outcome != report.MISS:
-        return found.entry, found.outcome, ""
-    reason = explain_miss(request.purpose, key, request.graph, request.portable)
-    return found.entry, found.outcome, "; ".join(filter(None, [reason, found.remark]))
+        # Without parameters, the data are part of the graph, and must stay out of the folder.
+        name, portable = key.digest, request.portable and self.hiding is not None
+        bindings = self.origins.bindings()
+        while True:
+            found = look_up(
+                f"{name}.graph", lambda: self.compute(transform), _size, portable, bindings
+            )
+            if found.outcome == report.MISS:
+                reason = explain_miss(setting.purpose, key, request.graph, portable, self.inputs)
+                if name != key.digest:
+                    reason = "its data differ in a way that rewrites use, such as a sign or a zero"
+                return found.entry, found.outcome, "; ".join(filter(None, [reason, found.remark]))
+            if (objection := found.entry.prologue.objection(self.facts())) is None:
+                return found.entry, found.outcome, ""
+            name = sha256(f"{name} {objection}".encode()).hexdigest()
 
-
-def _prologue_results(prologue: FrozenFunctionGraph, hidden: Hidden) -> list[Any]:
-    wanted = instantiate(prologue, hidden.constants).outputs
-    try:
-        values = evaluate(wanted)
-    except Exception as error:
-        raise Bypass(f"work on the data alone raised {type(error).__name__}") from error
-    for variable, value in zip(wanted, values, strict=True):
-        tags_of(value)[IS_DATA_TAG] = True
-        if getattr(variable.type, "broadcastable", 0) != getattr(value.type, "broadcastable", 0):
-            raise Bypass("these data give an axis of length one, which would broadcast")
-    return values
-
-
-def _bound(
-    inputs: Sequence[Variable], body: Body, hidden: Hidden, transform: _Step, context: Any
-) -> tuple[list[Variable], str, str]:
-    """Find or compute the entry for a body, and build it on the caller's inputs and data."""
-    assert body.labels is not None
-    tags = [relevant(tags_of(given)) for given in inputs]
-    tags += [relevant(tags_of(constant), constant=True) for constant in hidden.constants]
-    for place in facts.positive_in_logs(body.graph, hidden.constants):
-        tags[place][facts.TAG] = True
-    request = Request(body.graph, body.labels, unsigned=hidden.unsigned, input_tags=tags, **context)
-    origins = Origins(body.graph, body.labels)
-    entry, outcome, reason = _entry(request, origins, transform)
-    computed = _prologue_results(entry.prologue, hidden) if entry.prologue else []
-    given = [*inputs, *hidden.constants, *computed]
-    results = instantiate(entry.graph, given, origins.restored(entry.graph, entry.labels)).outputs
-    return results, outcome, reason
-
-
-def _for_any_rows(
-    inputs: Sequence[Variable], body: Body, hidden: Hidden, transform: Transform, context: Any
-) -> tuple[list[Variable], str, str] | None:
-    """The same with the rows hidden, or None if this graph needs its lengths."""
-    if (loose := lengths.without_rows(body, len(inputs))) is None:
-        return None
-
-    def watched(given: list[Variable], outputs: list[Variable]) -> Result:
-        result = transform(given, outputs, [watch := lengths.BroadcastWatch()])
-        if watch.alarmed:
-            raise Bypass("a rewrite made an axis broadcast")
-        return result
-
-    hidden = hidden._replace(constants=[*hidden.constants, *loose.counts])
-    try:
-        return _bound(inputs, loose.body, hidden, watched, context)
-    except Bypass:
-        return None
+    def bound(self, body: Body, prologue: Prologue) -> list[Variable]:
+        assert body.labels is not None
+        self.origins.ops.update(self.values.ops)
+        given = [*self.inputs, *prologue.constants(self.values, self.originals)]
+        return instantiate(
+            body.graph, given, self.origins.restored(body.graph, body.labels)
+        ).outputs
 
 
 def recall(
     inputs: Sequence[Variable],
     outputs: Sequence[Variable],
-    hidden: Hidden,
     transform: Transform,
-    any_rows: bool,
-    **context: Any,
-) -> tuple[list[Variable], str, str]:
-    """Return the transformed outputs, built on the caller's inputs and data; and what happened.
+    hiding: Hiding | None,
+    setting: Setting,
+) -> Recalled:
+    """The transformed outputs, built on the caller's inputs and data.
 
-    A miss is bound the same way as a hit, so that path is always exercised. ``any_rows`` allows
-    the number of rows to be hidden too.
+    A miss is bound the same way as a hit. With no ``hiding``, every constant is in the key.
     """
+    used = [*(v for node in node_order(outputs, {}) for v in node.inputs), *outputs]
+    data = [v for v in dict.fromkeys(used) if is_array_constant(v)] if hiding else []
     try:
-        body = capture([*inputs, *hidden.constants], outputs, aliases=hidden.aliases).body
+        # As inputs, the data are neither hashed nor copied.
+        body = capture([*inputs, *data], outputs).body
     except Exception as error:
         raise Bypass(f"the graph does not freeze: {error}") from error
-    loose = _for_any_rows(inputs, body, hidden, transform, context) if any_rows else None
-    results, outcome, reason = loose or _bound(
-        inputs, body, hidden, lambda given, made: transform(given, made, []), context
-    )
-    if not context["purpose"].startswith("grad"):
-        for old, new in zip(outputs, results, strict=True):
-            if old.owner is not None and new.owner is not None and old.name is not None:
+    arrays: dict[Node, Constant] = dict(zip(body.graph.inputs[len(inputs) :], data, strict=True))
+    missed = None
+    try:
+        while True:
+            general = take_out(body, hiding, [constant.data for constant in data])
+            lookup = _Lookup(inputs, general, arrays, hiding, setting)
+            entry, outcome, reason = lookup.find(transform)
+            missed = missed or (outcome == report.MISS and (outcome, reason))
+            if entry.body is not None:
+                return Recalled(
+                    lookup.bound(entry.body, entry.prologue), *missed or (outcome, reason)
+                )
+            assert hiding is not None
+            hiding = hiding._replace(lengths=False)
+    except (DataError, UnkeyableError) as error:
+        raise Bypass(str(error)) from error
+
+
+def keep_appearance(before: Sequence[Variable], after: Sequence[Variable]) -> None:
+    """Give new outputs the names of the old ones, and the lengths that the caller may rely on."""
+    for old, new in zip(before, after, strict=True):
+        if new.owner is not None:
+            if old.owner is not None and old.name is not None:
                 new.name = old.name
-            if loose and new.owner is not None and new.type.is_super(old.type):
-                new.type = old.type  # The caller knows the lengths, and may rely on them.
-    return results, outcome, reason
+            if new.type.is_super(old.type):
+                new.type = old.type

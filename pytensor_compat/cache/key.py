@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
 import attrs
+from pytensor.compile.mode import Mode
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.link.basic import JITLinker
 
 from frozen_graph.graph import FrozenFunctionGraph
 from pytensor_compat.cache import environment
-from pytensor_compat.cache.fingerprint import Fingerprint
+from pytensor_compat.cache.fingerprint import Fingerprint, UnkeyableError
 from pytensor_compat.cache.names import tags_in
+from pytensor_compat.cache.user_code import is_users
 from pytensor_compat.conversion.model import Labels
 
 #: An ingredient is a table of named parts. Values are compared by their ``repr``.
@@ -45,33 +47,57 @@ class Subject:
 
 
 @attrs.define(slots=False)
+class Setting:
+    """What is to be done to a graph, and all else that the result depends on."""
+
+    purpose: str
+    mode: Mode | None = None
+    active_mode: Mode | None = None
+    query: RewriteDatabaseQuery | None = None
+    late_folding: bool = False
+    protected: list[int] | None = None
+    updates: dict[int, int] | None = None
+    features: Sequence[tuple[str, object]] = ()
+    differentiates: bool = False
+
+    @cached_property
+    def rewrites(self) -> environment.Rewrites:
+        return environment.rewrites()
+
+    @cached_property
+    def flags(self) -> Parts:
+        linker = getattr(self.active_mode or self.mode, "linker", None)
+        python_only = linker is None or "py_only" in linker.required_rewrites
+        return environment.flags(uses_c=not (python_only or isinstance(linker, JITLinker)))
+
+
+@attrs.define(slots=False)
 class Request(Subject):
-    """All that rewriting can see. ``graph`` takes the hidden data as its last inputs."""
+    """All that rewriting can see. ``graph`` takes the parameters as its last inputs."""
 
     labels: Labels
-    purpose: str
-    mode: Any
-    active_mode: Any
-    query: RewriteDatabaseQuery
-    late_folding: bool
-    unsigned: list[bool]
     input_tags: list[dict[str, Any]]
-    protected: list[int] | None
-    updates: dict[int, int] | None
-    features: list[tuple[str, Any]]
+    #: How many inputs are parameters, and which of those are the lengths of what.
+    parameters: object
+    setting: Setting
+
+    @property
+    def rewrites(self) -> environment.Rewrites:  # type: ignore[override]
+        return self.setting.rewrites
 
 
 def user_code(subject: Subject) -> Parts:
-    """The source of ops from outside a released package, and all that it reads."""
-    contents = [payload.value for payload in subject.graph.payloads if payload.value.foreign]
-    classes = [getattr(content.thing, "cls", type(content.thing)) for content in contents]
-    return {
-        f"{getattr(cls, '__name__', '')} #{position}": subject.digest_of(*content.foreign)
-        for position, (cls, content) in enumerate(zip(classes, contents, strict=True))
-    }
+    """The ops from outside PyTensor. A user's own raise `UnkeyableError`."""
+    foreign = [thing for payload in subject.graph.payloads for thing in payload.value.foreign]
+    return {"ops": subject.digest_of(*foreign)}
 
 
 def registered_rewrites(subject: Subject) -> Parts:
+    for name, only_own_ops in subject.rewrites.users.items():
+        if not only_own_ops or any(map(is_users, subject.graph.payloads)):
+            raise UnkeyableError(
+                f"the rewrite {name} is your own code, which runs on every compile"
+            )
     return subject.rewrites.digests
 
 
@@ -80,14 +106,9 @@ def versions(subject: Subject) -> Parts:
 
 
 def _mode(request: Request) -> Parts:
-    modes = {"mode": request.mode, "outer mode": request.active_mode, "query": request.query}
-    return {"purpose": request.purpose, **{k: request.digest_of(v) for k, v in modes.items()}}
-
-
-def _config(request: Request) -> Parts:
-    linker = getattr(request.active_mode or request.mode, "linker", None)
-    python_only = linker is None or "py_only" in linker.required_rewrites
-    return environment.flags(uses_c=not (python_only or isinstance(linker, JITLinker)))
+    setting = request.setting
+    modes = {"mode": setting.mode, "outer mode": setting.active_mode, "query": setting.query}
+    return {"purpose": setting.purpose, **{k: request.digest_of(v) for k, v in modes.items()}}
 
 
 def _tags(request: Request) -> Parts:
@@ -98,16 +119,16 @@ def _tags(request: Request) -> Parts:
 # Versions come last: the ingredients before them find out which libraries take part.
 INGREDIENTS: dict[str, Callable[[Request], Parts]] = {
     "graph": lambda request: {"digest": request.graph.digest},
-    "hidden data": lambda request: {"unsigned indices": request.unsigned},
+    "parameters": lambda request: {"places": request.parameters},
     "tags": _tags,
-    "protected inputs": lambda request: {"positions": request.protected},
-    "updates": lambda request: {"mapping": sorted((request.updates or {}).items())},
-    "features": lambda request: dict(request.features),
+    "protected inputs": lambda request: {"positions": request.setting.protected},
+    "updates": lambda request: {"mapping": sorted((request.setting.updates or {}).items())},
+    "features": lambda request: dict(request.setting.features),
     "mode": _mode,
-    "options": lambda request: {"late_folding": request.late_folding},
-    "user code": user_code,
+    "options": lambda request: {"late_folding": request.setting.late_folding},
+    "other packages": user_code,
     "rewrites": registered_rewrites,
-    "config": _config,
+    "config": lambda request: request.setting.flags,
     "versions": versions,
 }
 

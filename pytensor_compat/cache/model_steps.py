@@ -9,27 +9,30 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import pytensor.tensor as pt
 from pytensor.compile.mode import get_mode
+from pytensor.gradient import grad
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 
 from pytensor_compat.cache import report
-from pytensor_compat.cache.graphs import Result, recall
+from pytensor_compat.cache.graphs import Transform, keep_appearance, recall
+from pytensor_compat.cache.key import Setting
 from pytensor_compat.cache.lookup import Bypass
-from pytensor_compat.cache.rewriter import check_config
+from pytensor_compat.cache.rewriter import check_config, hides_lengths
+from pytensor_compat.cache.terms import terms_of, total
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.conversion.freezing import node_order
 from pytensor_compat.options import in_force
-from pytensor_compat.parameters import lengths
-from pytensor_compat.parameters.constants import hide
-from pytensor_compat.parameters.inner_constants import lift_all
-from pytensor_compat.upstream import lines
+from pytensor_compat.parameters import folding
+from pytensor_compat.parameters.extraction import Hiding
+from pytensor_compat.parameters.trace import Trace
 
-Step = Callable[[list[Variable], list[Variable], list[Any]], Sequence[Variable]]
+T = TypeVar("T")
+_OUTCOMES = (report.HIT, report.DISK_HIT, report.BYPASS, report.MISS)
 _allowed = contextvars.ContextVar("allowed", default=False)
 
 
@@ -53,51 +56,90 @@ def remembering(stock: Any) -> Any:
     return wrapper
 
 
-def _recalled(
-    purpose: str, output: Variable, first: Sequence[Variable], step: Step
-) -> list[Variable]:
-    check_config()
+def _roots(output: Variable) -> list[Variable]:
     used = [*(v for node in node_order([output], {}) for v in node.inputs), output]
-    roots = [v for v in used if v.owner is None and not isinstance(v, Constant)]
-    inputs = list(dict.fromkeys([*first, *roots]))
-    # Lifting edits the graph, and only ops with an inner graph need it.
-    edited = any(isinstance(v.owner.op, lines.HOLDERS) for v in used if v.owner is not None)
-    fgraph = FunctionGraph(inputs, [output], clone=edited, copy_inputs=False, copy_orphans=False)
-    lift_all(fgraph)
-    try:
-        hidden = hide(fgraph, fgraph.outputs)
-    except Exception as error:
-        raise Bypass(f"work on the data alone raised {type(error).__name__}") from error
+    return [v for v in dict.fromkeys(used) if v.owner is None and not isinstance(v, Constant)]
 
-    def transform(given: list[Variable], outputs: list[Variable], watches: list[Any]) -> Result:
-        with _allowing(False):
-            return Result(given, step(given, outputs, watches))
+
+def _recalled(
+    term: Variable,
+    first: Sequence[Variable],
+    step: Transform,
+    stock: Callable[[], list[Variable]],
+    setting: Setting,
+) -> list[Variable]:
+    def transform(private: FunctionGraph, trace: Trace) -> None:
+        step(private, trace)
+        folding.release(private, trace, ready_to_run=False)
 
     options = in_force()
-    any_rows = lengths.suits(get_mode(None)) and not (options and options.late_folding)
-    context = dict.fromkeys(("mode", "active_mode", "query", "protected", "updates"))
-    results, outcome, reason = recall(
-        inputs, fgraph.outputs, hidden, transform, any_rows, purpose=purpose, late_folding=False,
-        features=[], **context,
-    )  # fmt: skip
-    _note(outcome, reason)
-    return results
-
-
-def _note(outcome: str, reason: str) -> None:
-    report.count(outcome)
+    lengths = hides_lengths(get_mode(None)) and not (options and options.late_folding)
+    hiding = Hiding(lengths, checks=not setting.differentiates)
+    inputs = list(dict.fromkeys([*first, *_roots(term)]))
+    try:
+        outputs, outcome, reason = recall(inputs, [term], transform, hiding, setting)
+    except Bypass as bypass:
+        outputs, outcome, reason = stock(), report.BYPASS, str(bypass)
     with report.compiling("") as (record, _):
-        record.steps.append(report.Step("graph", outcome, reason))
+        record.steps.append(report.Step("term", outcome, reason))
+    return outputs
 
 
-def _or_stock(title: str, remembered: Callable[[], Any], stock: Callable[[], Any]) -> Any:
-    with report.compiling(title) as (record, _), record.timing("building"):
+def _simplified(cost: Variable, stock: Callable[..., Any], options: Mapping[str, Any]) -> Variable:
+    def step(private: FunctionGraph, trace: Trace) -> None:
+        folding.prepare(private, trace, options.get("exclude", ()))
+        stock(private, **options)
+
+    def simplify(term: Variable) -> Variable:
+        return _recalled(term, (), step, lambda: [stock(_copy(term), **options)], setting)[0]
+
+    named = {name: name == "custom_rewrite" or value for name, value in options.items() if value}
+    setting = Setting(f"simplify {sorted(named.items())}")
+    result = total([simplify(term) for term in terms_of(cost)])
+    keep_appearance([cost], [result])
+    return result
+
+
+def _copy(term: Variable) -> Variable:
+    """Stock rewrites in place, and other terms share this one's nodes."""
+    return FunctionGraph(outputs=[term], copy_inputs=False, copy_orphans=False).outputs[0]
+
+
+def _slopes(cost: Variable, wrt: Sequence[Variable]) -> list[Variable]:
+    parts: dict[Variable, list[Variable]] = {variable: [] for variable in wrt}
+    terms = {term: [root for root in _roots(term) if root in parts] for term in terms_of(cost)}
+    if len({variable for own in terms.values() for variable in own}) < len(parts):
+        raise Bypass("the log density does not depend on some variable")
+    slopes = functools.partial(grad, disconnected_inputs="ignore")
+    common = Setting("differentiate", differentiates=True)
+
+    def differentiate(term: Variable, own: list[Variable]) -> list[Variable]:
+        def step(private: FunctionGraph, trace: Trace) -> None:
+            for slope in slopes(private.outputs[0], private.inputs[: len(own)]):
+                private.add_output(slope)
+            private.remove_output(0)
+
+        common.purpose = f"differentiate {len(own)}"
+        return _recalled(term, own, step, lambda: slopes(term, own), common)
+
+    for term, own in terms.items():
+        for variable, slope in zip(own, differentiate(term, own) if own else (), strict=True):
+            parts[variable].append(slope)
+    return [total(own) for own in parts.values()]
+
+
+def _or_stock(title: str, remembered: Callable[[], T], stock: Callable[[], T]) -> T:
+    with report.compiling(title) as (record, _), record.timing("building"), _allowing(False):
+        seen, result = len(record.steps), None
         try:
-            return remembered()
+            check_config()
+            result = remembered()
+            _, outcome, reason = max(record.steps[seen:], key=lambda s: _OUTCOMES.index(s.outcome))
         except Bypass as bypass:
-            _note(report.BYPASS, str(bypass))
-        with _allowing(False):
-            return stock()
+            outcome, reason = report.BYPASS, str(bypass)
+        report.count(outcome)
+        record.steps.append(report.Step("graph", outcome, reason))
+        return stock() if result is None else result
 
 
 def _may_answer() -> bool:
@@ -116,17 +158,9 @@ def rewrite_graph(stock: Any) -> Any:
             _may_answer() and simple and is_pymcs and "stabilize" in options.get("include", ())
         ):
             return stock(graph, *arguments, **options)
-        settings = {
-            name: (value and name == "custom_rewrite") or value for name, value in options.items()
-        }
-
-        def step(inputs: list[Variable], outputs: list[Variable], watches: list[Any]) -> Any:
-            private = FunctionGraph(inputs, outputs, features=watches, clone=False)
-            return stock(private, **options).outputs
-
         return _or_stock(
             f"simplifying {graph}",
-            lambda: _recalled(f"simplify {sorted(settings.items())}", graph, (), step)[0],
+            lambda: _simplified(graph, stock, options),
             lambda: stock(graph, **options),
         )
 
@@ -153,16 +187,9 @@ def gradient(stock: Any) -> Any:
         cost, wrt = arguments
         joins = stock.__name__ == "gradient"
 
-        def step(inputs: list[Variable], outputs: list[Variable], watches: list[Any]) -> Any:
-            if not joins:
-                return stock(outputs[0], inputs[: len(wrt)], **options)
-            # PyMC differentiates once for each variable, and leaves the copies to be merged.
-            slopes = pt.grad(outputs[0], inputs[: len(wrt)], disconnected_inputs="warn")
-            return [pt.concatenate([slope.ravel() for slope in slopes])]
-
         def remembered() -> Any:
-            results = _recalled(f"{stock.__name__} {len(wrt)} {options}", cost, wrt, step)
-            return results[0] if joins else type(wrt)(results)
+            slopes = _slopes(cost, wrt)
+            return pt.concatenate([s.ravel() for s in slopes]) if joins else type(wrt)(slopes)
 
         return _or_stock(f"differentiating {cost}", remembered, lambda: stock(cost, wrt, **options))
 

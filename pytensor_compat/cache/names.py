@@ -14,13 +14,12 @@ from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.payload import Payload
 from pytensor_compat.conversion.model import Body, Labels, Mark, NodeLabel, OpRecord
 from pytensor_compat.conversion.op_state import OVERRIDES, default_name
-from pytensor_compat.parameters.policy import IS_DATA_TAG
 from pytensor_compat.upstream import lines
 
 #: Tags that no rewrite reads, or that only cache what a constant's bytes say. Others count.
 _IRRELEVANT_TAGS = frozenset(
     "observations test_value trace transform used values_eq_approx".split()
-).union([IS_DATA_TAG], lines.TAG_MACHINERY)
+).union(lines.TAG_MACHINERY)
 _CACHED_FACTS = re.compile("is_.*|.*unique_indices")
 _MARKER = re.compile(r"⟦([^⟦⟧]*)⟧")
 _ORIGIN = "<origin>"
@@ -168,8 +167,7 @@ class Origins:
             return fill(record.state["name"]) or default_name(record.cls)
 
         def constant(digest: bytes, stored: Mark | None) -> Mark:
-            own = self.constants.get(digest, _BLANK)
-            return Mark(own.name, {**own.tags, IS_DATA_TAG: False})
+            return self.constants.get(digest, _BLANK)
 
         return _relabel(graph, labels, mark, name, constant, lambda op, recipe: recipe, self.ops)
 

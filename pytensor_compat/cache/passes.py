@@ -12,6 +12,7 @@ from pytensor.link.basic import JITLinker
 
 from pytensor_compat.fixes import passes as fixes
 from pytensor_compat.late_folding import passes as late_folding
+from pytensor_compat.upstream import rewriting as upstream
 
 Pass = tuple[GraphRewriter, float]
 _FOLDING = ("canonicalize", "constant_folding", "topo_constant_folding")
@@ -48,16 +49,12 @@ def run(
         # On 2.38, a fused reduction is wrong in Python, and late folding makes new reductions.
         query = query.excluding("local_careduce_fusion")
     rewriter = mode.optdb.query(query.register(*_own_passes(query, mode.linker, late), *extra))
-    state = vars(fgraph)
-    # From 3.1 on, the passes that rewrite inner graphs read the mode from here.
-    is_outermost = state.get("_compile_mode") is None
-    if is_outermost:
-        state["_compile_mode"] = mode
+    outer = upstream.active_mode(fgraph)
+    upstream.set_active_mode(fgraph, outer or mode)
     if late:
         late_folding.hold(fgraph)
     try:
         return rewriter.rewrite(fgraph)
     finally:
-        state.pop("_held_back", None)
-        if is_outermost:
-            del state["_compile_mode"]
+        vars(fgraph).pop("_held_back", None)
+        upstream.set_active_mode(fgraph, outer)

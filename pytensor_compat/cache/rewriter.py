@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 from functools import cached_property
 from typing import Any
 
@@ -12,21 +13,23 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.destroyhandler import DestroyHandler
 from pytensor.graph.features import PreserveVariableAttributes, ReplaceValidate
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import GraphRewriter
+from pytensor.graph.rewriting.basic import FromFunctionGraphRewriter, GraphRewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.link.basic import JITLinker
 
 from pytensor_compat.cache import passes, report
-from pytensor_compat.cache.graphs import Result, recall
+from pytensor_compat.cache.graphs import keep_appearance, recall
+from pytensor_compat.cache.key import Setting
 from pytensor_compat.cache.lookup import Bypass
 from pytensor_compat.collector import collecting_less
-from pytensor_compat.late_folding import passes as late_folding
 from pytensor_compat.late_folding import recognition
 from pytensor_compat.ops import outer_mode
 from pytensor_compat.options import in_force
-from pytensor_compat.parameters import lengths
-from pytensor_compat.parameters.constants import Hidden, Prologue, hide, protect
-from pytensor_compat.parameters.inner_constants import lift_all
+from pytensor_compat.parameters import folding
+from pytensor_compat.parameters.extraction import Hiding
+from pytensor_compat.parameters.trace import Trace
 from pytensor_compat.upstream import lines
+from pytensor_compat.upstream import rewriting as upstream
 
 _KNOWN_FEATURES = (
     ReplaceValidate,
@@ -35,6 +38,8 @@ _KNOWN_FEATURES = (
     lines.Supervisor,
     *lines.INPLACE_GUARDS,
 )
+_REMADE = (ReplaceValidate, lines.Supervisor)
+_BEFORE_FUSION = 48.5
 _rewriting = contextvars.ContextVar("rewriting", default=False)
 
 
@@ -50,7 +55,7 @@ def check_config() -> None:
         "warn_float64": "ignore",
     }
     for name, value in expected.items():
-        if name in config._config_var_dict and getattr(config, name) != value:
+        if getattr(config, name, value) != value:
             raise Bypass(f"config.{name} is set")
     if config.on_opt_error in ("ignore", "pdb"):
         raise Bypass(f"config.on_opt_error is {config.on_opt_error!r}")
@@ -66,7 +71,7 @@ def _check(fgraph: FunctionGraph, mode: Any, query: RewriteDatabaseQuery) -> Non
         raise Bypass("the mode has extra_rewrites")
     if fgraph.profile:
         raise Bypass("the function is being profiled")
-    for feature in fgraph._features:
+    for feature in upstream.features_of(fgraph):
         if type(feature) not in _KNOWN_FEATURES:
             raise Bypass(f"the graph has the unknown feature {type(feature).__name__}")
     if any(str(tag).startswith("Print") for tag in query.include):
@@ -74,10 +79,9 @@ def _check(fgraph: FunctionGraph, mode: Any, query: RewriteDatabaseQuery) -> Non
 
 
 def _protected(fgraph: FunctionGraph) -> list[int] | None:
-    if not hasattr(fgraph, "_supervisor"):
+    if (protected := upstream.protected(fgraph)) is None:
         return None
-    protected = set(fgraph._supervisor.protected)
-    if not protected.issubset(fgraph.inputs):
+    if not set(protected).issubset(fgraph.inputs):
         raise Bypass("the Supervisor protects a variable that is no input")
     return [position for position, given in enumerate(fgraph.inputs) if given in protected]
 
@@ -92,60 +96,45 @@ def _splice(fgraph: FunctionGraph, outputs: list[Variable]) -> None:
     fgraph.validate()
 
 
-def _hidden(fgraph: FunctionGraph, query: RewriteDatabaseQuery, late: bool) -> Hidden:
-    if not passes.simplifies(query) or hasattr(fgraph, "destroyers"):
-        return Hidden([], {})
-    lift_all(fgraph)
-    if late:
-        late_folding.hold(fgraph)
-    try:
-        return hide(fgraph, fgraph.outputs)
-    except Exception as error:
-        raise Bypass(f"work on the data alone raised {type(error).__name__}") from error
-    finally:
-        vars(fgraph).pop("_held_back", None)
+def hides_lengths(mode: Mode) -> bool:
+    """JAX and its kin trace a graph for one shape, and need every length as a constant."""
+    return not isinstance(mode.linker, JITLinker) or "numba" in mode.linker.required_rewrites
 
 
 def _remembered(
-    fgraph: FunctionGraph, mode: Any, query: Any, late: bool, is_inner: bool
+    fgraph: FunctionGraph, mode: Mode, query: RewriteDatabaseQuery, late: bool, is_inner: bool
 ) -> tuple[str, str]:
     _check(fgraph, mode, query)
-    protected, active_mode = _protected(fgraph), vars(fgraph).get("_compile_mode")
-    hidden, n_inputs = _hidden(fgraph, query, late), len(fgraph.inputs)
-    features = [f for f in fgraph._features if type(f) not in (ReplaceValidate, lines.Supervisor)]
+    features = [f for f in upstream.features_of(fgraph) if type(f) not in _REMADE]
+    guards = [(type(f).__name__, isinstance(f, lines.INPLACE_GUARDS) and vars(f)) for f in features]
+    setting = Setting(
+        "compile", mode, upstream.active_mode(fgraph), query, late, _protected(fgraph),
+        fgraph.update_mapping, guards,
+    )  # fmt: skip
 
-    def transform(inputs: list[Variable], outputs: list[Variable], watches: list[Any]) -> Result:
-        private = FunctionGraph(inputs, outputs, clone=False, update_mapping=fgraph.update_mapping)
-        private._compile_mode = active_mode
-        if protected is not None:
-            private.attach_feature(lines.Supervisor([inputs[position] for position in protected]))
-        for given in inputs[n_inputs:]:
-            protect(private, given)
-        for feature in (*(own.clone() for own in features), *watches):
-            private.attach_feature(feature)
-        prologue = Prologue(inputs[n_inputs:], hidden.unsigned)
-        extra = [(prologue, Prologue.POSITION)] if hidden.constants else []
-        passes.run(private, mode, query, late, extra)
-        return Result(private.inputs, private.outputs, prologue.graph)
+    def transform(private: FunctionGraph, trace: Trace) -> None:
+        private.update_mapping = fgraph.update_mapping
+        upstream.set_active_mode(private, setting.active_mode)
+        if setting.protected is not None:
+            private.attach_feature(lines.Supervisor([private.inputs[i] for i in setting.protected]))
+        for feature in features:
+            private.attach_feature(feature.clone())
+        release = functools.partial(folding.release, trace=trace, ready_to_run=True)
+        if hiding is None:
+            passes.run(private, mode, query, late)
+        else:
+            folding.prepare(private, trace, query.exclude)
+            passes.run(
+                private, mode, query, late, [(FromFunctionGraphRewriter(release), _BEFORE_FUSION)]
+            )
+            folding.release(private, trace, ready_to_run=False)
 
-    outputs, outcome, reason = recall(
-        fgraph.inputs,
-        fgraph.outputs,
-        hidden,
-        transform,
-        any_rows=lengths.suits(mode) and not (late or is_inner),
-        purpose="compile",
-        mode=mode,
-        active_mode=active_mode,
-        query=query,
-        late_folding=late,
-        protected=protected,
-        updates=fgraph.update_mapping,
-        features=[
-            (type(f).__name__, vars(f) if isinstance(f, lines.INPLACE_GUARDS) else None)
-            for f in features
-        ],
-    )
+    hiding = None
+    if passes.simplifies(query) and not any(n.op.destroy_map for n in fgraph.apply_nodes):
+        # An inner graph has to keep the types that its op was built for.
+        hiding = Hiding(lengths=hides_lengths(mode) and not (late or is_inner))
+    outputs, outcome, reason = recall(fgraph.inputs, fgraph.outputs, transform, hiding, setting)
+    keep_appearance(fgraph.outputs, outputs)
     _splice(fgraph, outputs)
     return outcome, reason
 
@@ -180,8 +169,8 @@ class RememberingRewriter(GraphRewriter):
     def rewrite(self, fgraph: FunctionGraph, *arguments: Any, **keywords: Any) -> Any:
         if (options := in_force()) is None or type(fgraph) is not FunctionGraph:
             return self._stock.rewrite(fgraph, *arguments, **keywords)
-        mode, query = self._mode, self._mode._optimizer
-        for named in (outer_mode.current(), outer_mode.named_in(vars(fgraph).get("_compile_mode"))):
+        mode, query = self._mode, upstream.query_of(self._mode)
+        for named in (outer_mode.current(), outer_mode.named_in(upstream.active_mode(fgraph))):
             query = named.added_to(query) if named else query
         if late := passes.folds_late(query, options.late_folding):
             recognition.restore_structure(fgraph)
@@ -210,7 +199,7 @@ def optimizer(stock: property) -> property:
     """The replacement for ``Mode.optimizer``."""
 
     def remembering(mode: Any) -> Any:
-        if isinstance(mode._optimizer, RewriteDatabaseQuery):
+        if isinstance(upstream.query_of(mode), RewriteDatabaseQuery):
             return RememberingRewriter(mode, stock)
         return stock.__get__(mode)
 

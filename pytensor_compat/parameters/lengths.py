@@ -1,189 +1,155 @@
-"""Hide the number of rows from the rewrites, so that one rewritten graph serves any number.
-
-The lengths of the data leave the types, and the integers that spell them become inputs. What
-is left is the graph that a user of ``pm.Data`` would have. It computes what the caller's does,
-and it is all that rewriting sees, so a wrong guess here costs only time.
-"""
+"""Every length is a parameter, except 0, 1 and the number of entries in a shape."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Collection
+from typing import NamedTuple
 
-import numpy as np
-from pytensor.graph.features import Feature
-from pytensor.graph.op import Op
-from pytensor.scan.op import Scan
-from pytensor.tensor.basic import Alloc, AllocEmpty, MakeVector
-from pytensor.tensor.shape import SpecifyShape
+import pytensor.tensor as pt
+from pytensor.graph.type import Type
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.basic import Alloc, MakeVector
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
+from pytensor.tensor.subtensor import Subtensor
 from pytensor.tensor.type import TensorType
 
 from frozen_graph.graph import FrozenFunctionGraph
-from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node
+from frozen_graph.nodes import FrozenApply, FrozenConstant, Node, type_of
 from frozen_graph.payload import Payload
 from frozen_graph.traversal import copy_paths, same_op
-from pytensor_compat.conversion.describing import describe
-from pytensor_compat.conversion.model import Body, Mark, NodeLabel
-from pytensor_compat.conversion.payloads import data_in, data_payload, tensor_type_payload, type_in
-from pytensor_compat.conversion.thawing import new_constant
-from pytensor_compat.fixes.exact_constants import same_bytes
-from pytensor_compat.parameters.policy import SHORT
-from pytensor_compat.parameters.static_shapes import Eraser
+from pytensor_compat.conversion.freezing import capture
+from pytensor_compat.conversion.model import OpRecord
+from pytensor_compat.conversion.payloads import type_in, type_payload
+from pytensor_compat.parameters.policy import is_integer, length_positions
+from pytensor_compat.upstream import lines
 
-#: Rewrites and Numba make faster code for a short axis whose length they know.
-FEW_ROWS = 64
-#: The position from which all of an op's inputs are lengths.
-FIRST_LENGTH = {AllocEmpty: 0, Alloc: 1, SpecifyShape: 1}
+Lengths = tuple[int | None, ...]
+_agrees = CheckAndRaise(ValueError, "an array's length does not match that of the data")
 
 
-class Loose(NamedTuple):
-    """``body`` takes ``counts`` as its last inputs."""
-
-    body: Body
-    counts: list[Any]
+def static_shape(node: Node) -> Lengths:
+    type_ = type_in(type_of(node))
+    return type_.shape if type(type_) is TensorType else ()
 
 
-def suits(mode: Any) -> bool:
-    """Unknown lengths leave a few scalar nodes behind, which are free only inside a kernel."""
-    return "numba" in mode.linker.required_rewrites
+def without_lengths(type_: Type) -> Type:
+    if type(type_) is not TensorType or not any(n and n > 1 for n in type_.shape):
+        return type_
+    return TensorType(type_.dtype, tuple([n if n in (0, 1) else None for n in type_.shape]))
 
 
-class BroadcastWatch(Feature):
-    """Notes a rewrite that gives an axis of unknown length a length of one.
+@functools.lru_cache(maxsize=1024)
+def erased(type_: Payload) -> Payload:
+    before, hints = type_.value.thing
+    return type_ if (after := without_lengths(before)) is before else type_payload(after, hints)
 
-    If that axis is the rows, the rewrite is faulty, and the static length would have stopped it.
-    PyTensor 3.0 has one, ``local_add_of_sparse_write``.
+
+def _is_integer_vector(node: Node) -> bool:
+    return len(static_shape(node)) == 1 and is_integer(type_in(type_of(node)).dtype)
+
+
+def shape_vectors(graph: FrozenFunctionGraph) -> set[Node]:
+    """The vectors that keep their length: it is a number of dimensions, or of inputs."""
+    found: set[Node] = set()
+    wanted: set[Node] = set()
+    for node in reversed(graph.nodes):
+        op, inputs = node.op.value.thing, node.inputs
+        if isinstance(op, Shape | MakeVector):
+            found.add(node)
+        elif vectors := [at for at, operand in enumerate(inputs) if _is_integer_vector(operand)]:
+            shapes: Collection[int] = length_positions(op, len(inputs))
+            if not wanted.isdisjoint(node.outputs):
+                shapes = vectors
+            elif isinstance(op, OpRecord) and op.body is not None:
+                inner = op.body.graph
+                offset, kept = len(inputs) - len(inner.inputs), shape_vectors(inner)
+                shapes = [given.index + offset for given in inner.inputs if given in kept]
+                shapes += _core_shapes(op, len(inputs))
+            wanted.update(inputs[at] for at in vectors if at in shapes)
+    return found | wanted
+
+
+def _core_shapes(op: OpRecord, count: int) -> list[int]:
+    """Numba's forms of a Blockwise and of a draw take shapes that their bodies do not use."""
+    if not issubclass(op.cls, lines.LOWERED_OPS) or not op.cls.__name__.endswith("CoreShape"):
+        return []
+    assert op.body is not None
+    last = op.body.graph.nodes[-1]
+    wrapped = last.op.value.thing
+    batched = isinstance(wrapped, Blockwise) or isinstance(wrapped, OpRecord)
+    return [*range(count - len(last.types), count)] if batched else [0]
+
+
+def changes_nothing(node: FrozenApply) -> bool:
+    """Whether known lengths show that a node returns its first input.
+
+    Stock removes such a node, and may then find something to stabilize.
     """
-
-    def __init__(self) -> None:
-        self.alarmed = False
-
-    def on_change_input(
-        self, fgraph: Any, node: Any, i: int, var: Any, new_var: Any, reason: Any = None
-    ) -> None:
-        before, after = (getattr(v.type, "broadcastable", None) for v in (var, new_var))
-        self.alarmed |= before != after
-
-
-def _shapes(types: Iterable[Payload]) -> list[tuple[int | None, ...]]:
-    return [type_.shape for type_ in map(type_in, types) if type(type_) is TensorType]
+    op = node.op.value.thing
+    if type(op) is Subtensor:
+        if not all(isinstance(index, slice) and index.step is None for index in op.idx_list):
+            return False
+    elif type(op) not in (SpecifyShape, Reshape, Alloc):
+        return False
+    first, *rest = node.inputs
+    same = type_of(first) is node.type and None not in static_shape(node)
+    return same and all(isinstance(operand, FrozenConstant) for operand in rest)
 
 
-def _lengths(types: Iterable[Payload]) -> set[int]:
-    return {n for shape in _shapes(types) for n in shape if n is not None and n > FEW_ROWS}
+class Meeting(NamedTuple):
+    """An axis of unknown length, which an elementwise op requires to be ``length``."""
+
+    node: Node
+    axis: int
+    length: int
 
 
-def _has_loop(graph: FrozenFunctionGraph) -> bool:
-    things = [node.op.value.thing for body in graph.nested() for node in body.nodes]
-    records = [getattr(thing, "state", {}).get("core_op", thing) for thing in things]
-    return any(issubclass(getattr(record, "cls", object), Scan) for record in records)
+def _source(node: Node, axis: int, loose: Collection[Node]) -> tuple[Node, int]:
+    while isinstance(node, FrozenApply):
+        op = node.op.value.thing
+        if isinstance(op, DimShuffle):
+            node, axis = node.inputs[0], op.new_order[axis]
+            continue
+        operands = node.inputs if isinstance(op, Elemwise) else ()
+        found = [v for v in operands if v in loose and static_shape(v)[axis] is None]
+        if not found:
+            break
+        node = found[0]
+    return node, axis
 
 
-def _row_counts(graph: FrozenFunctionGraph, first_hidden: int) -> set[int]:
-    """The lengths of the data and of what comes of them, unless a parameter has them too."""
-    own = _lengths(given.type for given in graph.inputs[first_hidden:])
-    fixed = _lengths(given.type for given in graph.inputs[:first_hidden])
-    if own <= fixed:
-        return set()
-    from_data: set[Node] = set(graph.inputs[first_hidden:])
-    types: dict[bool, set[Payload]] = {True: set(), False: set()}
-    for node in graph.nodes:
-        if reads_data := not from_data.isdisjoint(node.inputs):
-            from_data.update(node.outputs)
-        types[reads_data].update(node.types)
-    counts = (own | (_lengths(types[True]) - _lengths(types[False]))) - fixed
-    # Rewrites need the lengths to trim a loop's buffers, and to use a square matrix's zeros.
-    shapes = _shapes(types[True] | types[False])
-    if any(shape.count(n) > 1 for shape in shapes for n in counts) or _has_loop(graph):
-        return set()
-    return counts
+def meetings(graph: FrozenFunctionGraph) -> list[Meeting]:
+    """Where an input's unknown length meets a known one.
 
-
-def _constant(value: Any) -> FrozenConstant:
-    array = np.asarray(value)
-    return FrozenConstant(data_payload(array), tensor_type_payload(array.dtype.name, ()))
-
-
-class _Counts:
-    """Rebuilds what spells a count on an input, one for each count.
-
-    Those inputs are int64. A narrow integer in arithmetic stays a constant: stock folds it
-    into a float, but might multiply two narrow inputs first, and overflow.
+    Stock checks it through the types, even after cancelling the ``y`` of ``x + y - y``.
     """
-
-    def __init__(self, counts: set[int], first_input: int) -> None:
-        self.counts, self.first_input = counts, first_input
-        self.inputs: dict[FrozenConstant, FrozenInput] = {}
-
-    def length(self, value: int) -> Node:
-        constant = _constant(np.int64(value))
-        if value not in self.counts:
-            return constant
-        position = self.first_input + len(self.inputs)
-        return self.inputs.setdefault(constant, FrozenInput(position, constant.type))
-
-    def _node(self, op: Op, inputs: Sequence[Node], type_: TensorType) -> Node:
-        shape = tuple(None if n in self.counts else n for n in type_.shape)
-        return FrozenApply(describe(op).payload, inputs, [tensor_type_payload(type_.dtype, shape)])
-
-    def replacement(self, constant: FrozenConstant) -> Node:
-        type_, hints = constant.type.value.thing
-        if hints or type(type_) is not TensorType:
-            return constant
-        data = data_in(constant.data)
-        if type(data) is not np.ndarray or data.size == 0:
-            return constant
-        if not self.counts.isdisjoint(data.shape):
-            if not same_bytes(data, np.broadcast_to(data.flat[0], data.shape)):
-                return constant
-            return self._node(
-                Alloc(), [_constant(data.flat[0]), *map(self.length, data.shape)], type_
-            )
-        if data.dtype != np.int64 or data.size > SHORT or self.counts.isdisjoint(data.flat):
-            return constant
-        if data.ndim == 0:
-            return self.length(int(data))
-        if data.ndim == 1:  # A shape. Its other entries stay known: a 1 means broadcasting.
-            return self._node(MakeVector("int64"), [*map(self.length, data.tolist())], type_)
-        return constant
-
-    def widened(self, node: FrozenApply, operands: Sequence[Node]) -> tuple[Node, ...]:
-        """The operands, with inputs for the narrow integers that are lengths."""
-
-        def wide(operand: Node) -> Node:
-            value = data_in(operand.data) if isinstance(operand, FrozenConstant) else None
-            if isinstance(value, np.ndarray) and value.item() in self.counts:
-                return self.length(value.item())
-            return operand
-
-        first = FIRST_LENGTH.get(type(node.op.value.thing), len(operands))
-        return (*operands[:first], *map(wide, operands[first:]))
+    loose: set[Node] = {given for given in graph.inputs if None in static_shape(given)}
+    found: dict[Meeting, None] = {}
+    for node in graph.nodes if loose else ():
+        if loose.isdisjoint(node.inputs):
+            continue
+        loose.update(node.outputs)
+        if isinstance(node.op.value.thing, Elemwise):
+            for axis, lengths in enumerate(zip(*map(static_shape, node.inputs), strict=True)):
+                known = max(n or 0 for n in lengths)
+                for operand, own in zip(node.inputs, lengths, strict=True):
+                    if own is None and known > 1 and operand in loose:
+                        found[Meeting(*_source(operand, axis, loose), known)] = None
+    return list(found)
 
 
-def _counts_as_inputs(body: Body, lengths: set[int]) -> Loose:
-    graph, labels = body.graph, body.labels
-    assert labels is not None
-    counts = _Counts(lengths, len(graph.inputs))
-    replacements: dict[Node, Node] = {c: counts.replacement(c) for c in graph.constants}
-    label_of = dict(zip(graph.nodes, labels.nodes, strict=True))
-
-    def rebuild(node: FrozenApply, operands: tuple[Node, ...]) -> FrozenApply:
-        label_of.setdefault(new := same_op(node, counts.widened(node, operands)), label_of[node])
-        return new
-
-    new = copy_paths(graph.outputs, replacements, rebuild, distinct=False)
-    outputs = [new[output] for output in graph.outputs]
-    graph = FrozenFunctionGraph([*graph.inputs, *counts.inputs.values()], outputs)
-    nodes = [
-        label_of.get(node) or NodeLabel(node.op.value.thing, (), (Mark(None, {}),))
-        for node in graph.nodes
-    ]
-    labels = labels._replace(nodes=tuple(nodes))
-    return Loose(Body(graph, labels), [*map(new_constant, counts.inputs)])
+@functools.lru_cache(maxsize=64)
+def _check(result: Payload, array: Payload, axis: int) -> FrozenFunctionGraph:
+    inputs = [type_in(result)(), type_in(array)(), pt.lscalar()]
+    checked = _agrees(inputs[0], pt.eq(inputs[1].shape[axis], inputs[2]))
+    return capture(inputs, [checked], labelled=False).graph
 
 
-def without_rows(body: Body, first_hidden: int) -> Loose | None:
-    """``body`` has labels, and takes the hidden data as its inputs from ``first_hidden`` on."""
-    if body.graph.scheduled or not (counts := _row_counts(body.graph, first_hidden)):
-        return None
-    return _counts_as_inputs(Eraser(lambda _, length: length in counts).body(body), counts)
+def checked(result: Node, array: Node, axis: int, length: Node) -> Node:
+    """``result``, provided that an array has a length. At the top, this hides no pattern."""
+    graph = _check(type_of(result), type_of(array), axis)
+    operands: dict[Node, Node] = dict(zip(graph.inputs, (result, array, length), strict=True))
+    return copy_paths(graph.outputs, operands, same_op, distinct=False)[graph.outputs[0]]

@@ -1,103 +1,105 @@
-"""Telling a user's data from the constants that give a graph its structure.
-
-A wrong guess costs only time. What is taken for data is hidden from the rewrites, so the
-result holds for any values; all else is in the key, byte for byte.
-"""
+"""The one rule: every number is a parameter, except the few that rewrites recognise."""
 
 from __future__ import annotations
 
 import functools
-import math
-from typing import Any
 
 import numpy as np
-from pytensor.graph.basic import Variable
-from pytensor.tensor.type import TensorType
-from pytensor.tensor.variable import TensorConstant
+import pytensor.scalar as ps
+from pytensor.graph.op import Op
+from pytensor.scan.op import Scan
+from pytensor.tensor.basic import Alloc, AllocEmpty, ARange, Eye, MakeVector, Split
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.extra_ops import RavelMultiIndex, UnravelIndex
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Reshape, SpecifyShape
+from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
-from pytensor_compat.conversion.payloads import tags_of
+from pytensor_compat.conversion.model import OpRecord
+from pytensor_compat.conversion.nesting import class_of
+from pytensor_compat.upstream import lines
+from pytensor_compat.upstream.rewriting import SPLIT_DIMS
 
-#: Integer vectors up to this length are shapes and axes, which rewrites have to read.
-SHORT = 8
-#: Set on the constants that the memo binds, so that a later compile need not guess again.
-IS_DATA_TAG = "is_data"
-
-
-def _digits(value: float, count: int) -> str:
-    return f"{abs(value):.{count - 1}e}"
-
-
-@functools.cache
-def _famous(count: int) -> frozenset[str]:
-    """Numbers that formulas contain, and that stabilizing rewrites may look for."""
-    pi = math.pi
-    seeds = [
-        pi,
-        2 * pi,
-        pi / 2,
-        4 * pi,
-        pi**2,
-        math.e,
-        2 * pi * math.e,
-        np.euler_gamma,
-        2,
-        3,
-        5,
-        6,
-        10,
-    ]
-    values = [form for s in seeds for form in (s, math.sqrt(s), math.log(s))]
-    values = [v * factor for v in values for factor in (1, 2, 0.5)] + [1 / 3, 2 / 3, 4 / 3, 5 / 3]
-    return frozenset(_digits(form, count) for v in values for form in (v, 1 / v))
+#: Rewrites take a number this many units in the last place from 1 for 1.
+_NEAR_ONE = 16
+#: The inputs of each op that are lengths, or vectors of lengths.
+_LENGTHS: dict[type, slice] = {
+    Alloc: slice(1, None),
+    AllocEmpty: slice(None),
+    Eye: slice(2),
+    RandomVariable: slice(1, 2),
+    RavelMultiIndex: slice(-1, None),
+    Reshape: slice(1, 2),
+    SpecifyShape: slice(1, None),
+    Split: slice(-1, None),
+    UnravelIndex: slice(1, 2),
+    **dict.fromkeys(SPLIT_DIMS, slice(1, 2)),
+}
+_INDEXING = (Subtensor, IncSubtensor, *lines.ARRAY_READS, *lines.ARRAY_WRITES)
+#: An integer that any other op takes may be an axis or an offset, which has to be known.
+_COUNTING = (Elemwise, ps.ScalarOp, MakeVector, ARange, RandomVariable, *lines.HOLDERS)
 
 
-def is_plain(value: Any) -> bool:
-    """Whether a number is so common that it says nothing about the data or their length."""
-    if value.dtype.kind == "c":
+def is_recognised(number: np.ndarray | np.generic) -> bool:
+    """Whether a single number is 0, 1 or -1, or is not finite."""
+    value = number.item()
+    if value == 0 or not np.isfinite(value):
         return True
-    number = float(value)
-    if not math.isfinite(number) or (abs(number) <= 4 and (number * 4).is_integer()):
-        return True
-    count = 12 if value.dtype.itemsize >= 8 else 6
-    return len(_digits(number, count).split("e")[0].rstrip("0")) > 4 and (
-        _digits(number, count) in _famous(count)
-    )
+    slack = _NEAR_ONE * np.finfo(number.dtype).eps if number.dtype.kind in "fc" else 0
+    return bool(min(abs(value - 1), abs(value + 1)) <= slack)
 
 
-def _was_typed(value: Any) -> bool:
-    """Whether a float looks written by a person, and not computed from data."""
-    number = float(value)
-    if is_plain(value) or not 1e-12 < abs(number) < 1e12:
-        return True
-    return value.dtype.type(_digits(number, 6 if value.dtype.itemsize >= 8 else 4)) == abs(value)
+def is_integer(dtype: str) -> bool:
+    return dtype.startswith(("int", "uint"))
 
 
-def _has_band_structure(array: np.ndarray) -> bool:
-    """Whether rewrites might use a matrix's zeros: a diagonal, a permutation, a triangle."""
-    if array.ndim < 2 or array.shape[-1] != array.shape[-2] or array.shape[-1] < 2:
+def length_positions(op: Op | OpRecord, count: int) -> range | tuple[int, ...]:
+    """Which of an op's ``count`` inputs are lengths."""
+    cls = class_of(op)
+    if isinstance(op, OpRecord) and issubclass(cls, Scan):
+        first = op.state["nit_sot_arg_offset"]
+        return (0, *range(first, first + op.state["info"].n_nit_sot))
+    return range(count)[next((_LENGTHS[b] for b in cls.__mro__ if b in _LENGTHS), slice(0))]
+
+
+def stays(op: Op | OpRecord, position: int, number: np.ndarray) -> bool:
+    """Whether a number that is not recognised is still part of what this op does.
+
+    Whole and half exponents become products and roots. A negative index tells a Scan how many
+    steps to keep.
+    """
+    scalar_op = op.scalar_op if isinstance(op, Elemwise) else op
+    if isinstance(scalar_op, ps.Pow) and position == 1:
+        return number.dtype.kind != "c" and bool(number * 2.0 % 1 == 0)
+    if number.dtype.kind not in "iu":
         return False
-    if array[..., 0, -1].any() and array[..., -1, 0].any():
-        return False
-    few = np.count_nonzero(array) <= 3 * array.size // array.shape[-1]
-    return few or not np.triu(array, 1).any() or not np.tril(array, -1).any()
+    if issubclass(class_of(op), _INDEXING):
+        return bool(number < 0)
+    return not issubclass(class_of(op), _COUNTING)
 
 
-def holds_data(array: np.ndarray, computed: bool) -> bool:
-    """Whether to hide an array. ``computed`` says that it was computed from hidden ones."""
-    if array.size == 0 or type(array) not in (np.ndarray, np.memmap):
-        return False
-    if array.dtype.kind not in "fc" and array.size <= SHORT:
-        return False
-    first = array.flat[0]
-    if array.flat[-1] == first and array.flat[array.size // 2] == first and (array == first).all():
-        if array.dtype.kind != "f":
-            return False
-        return not (is_plain(first) if computed else _was_typed(first))
-    return not (array.size == 1 or _has_band_structure(array))
+def widened(op: Op | OpRecord, position: int, dtypes: tuple[str, ...]) -> str:
+    """The type in which an op uses a number.
+
+    PyTensor gives 10, 2.5 and 0.1 three different types, which must not make three graphs.
+    """
+    own = dtypes[position]
+    if isinstance(op, RandomVariable):
+        return "float64" if op.dtype == "float64" else "int64" if own.startswith("int") else own
+    if isinstance(op, ARange):
+        return "int64" if own.startswith("int") else own
+    if isinstance(op, Elemwise) and type(op.scalar_op).__module__.startswith("pytensor."):
+        return _common_type(op.scalar_op, position, dtypes)
+    return own
 
 
-def is_data(variable: Variable) -> bool:
-    if not isinstance(variable, TensorConstant) or type(variable.type) is not TensorType:
-        return False
-    known = tags_of(variable).get(IS_DATA_TAG)
-    return holds_data(variable.data, computed=False) if known is None else known
+@functools.lru_cache(maxsize=1024)
+def _common_type(op: ps.ScalarOp, position: int, dtypes: tuple[str, ...]) -> str:
+    first = isinstance(op, ps.Switch | ps.Second)  # Their first input is not mixed in.
+    if position < first or (isinstance(op, ps.Pow) and position == 1):
+        return dtypes[position]
+    common = np.result_type(*dtypes[first:]).name
+    wider = (*dtypes[:position], common, *dtypes[position + 1 :])
+    nodes = [op.make_node(*(ps.get_scalar_type(t)() for t in side)) for side in (dtypes, wider)]
+    before, after = ([output.type for output in node.outputs] for node in nodes)
+    return common if before == after else dtypes[position]

@@ -1,0 +1,268 @@
+"""Do to parameters what stock does to constants, at the moments when stock does it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Sequence
+
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import copy_stack_trace
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.scan.op import Scan
+from pytensor.tensor.basic import Alloc, AllocEmpty, MakeVector, ScalarFromTensor, TensorFromScalar
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.shape import Shape_i
+
+from frozen_graph.nodes import Node
+from pytensor_compat.conversion.describing import describe
+from pytensor_compat.conversion.freezing import body_between, node_order
+from pytensor_compat.conversion.model import OpRecord
+from pytensor_compat.conversion.thawing import instantiate, new_variable, revive
+from pytensor_compat.evaluation import can_evaluate
+from pytensor_compat.late_folding.passes import is_held
+from pytensor_compat.late_folding.structure import op_of
+from pytensor_compat.parameters import bodies
+from pytensor_compat.parameters.stand_ins import StandIn
+from pytensor_compat.parameters.trace import Parameter, Trace, is_single, parameter_of
+from pytensor_compat.parameters.values import is_dense
+from pytensor_compat.upstream import lines, rewriting
+
+REASON = "parameters"
+_REGROUPED = (ps.Add, ps.Sub, ps.Mul, ps.TrueDiv)
+
+
+def _can_fold(fgraph: FunctionGraph, node: Apply) -> bool:
+    if isinstance(node.op, StandIn):
+        return node.op.folds
+    dense = all(is_dense(output.type) for output in node.outputs)
+    return dense and can_evaluate(fgraph, node) and not is_held(fgraph, node)
+
+
+def _fold(
+    fgraph: FunctionGraph, trace: Trace, kept: tuple[type, ...] = (Alloc, MakeVector)
+) -> None:
+    """Replace the work on parameters alone. Rewrites need to look into the ``kept`` ops."""
+    for given, axis in trace.axes:
+        for client, _ in list(fgraph.clients.get(given, ())):
+            if isinstance(client.op, Shape_i) and client.op.i == axis:
+                fgraph.replace(client.outputs[0], trace.axes[given, axis], reason=REASON)
+    known: dict[Variable, Node] = {}
+    derived: set[Variable] = set()
+    unwritten: set[Variable] = set()
+    folded = []
+    for node in node_order(fgraph.outputs, {}):
+        op = node.op
+        if not all(v in known or isinstance(v, Constant) for v in node.inputs):
+            continue
+        if type(op) is not Parameter and not _can_fold(fgraph, node):
+            continue
+        known.update(zip(node.outputs, trace.formulas(node, known), strict=True))
+        if isinstance(op, AllocEmpty) or not (
+            unwritten.isdisjoint(node.inputs) or isinstance(op, Scan)
+        ):
+            unwritten.update(node.outputs)
+        if isinstance(op, Parameter | StandIn) or not derived.isdisjoint(node.inputs):
+            derived.update(node.outputs)
+            if not isinstance(op, (Parameter, *kept)) and node.outputs[0] not in unwritten:
+                folded.append(node)
+    for node in reversed(folded):
+        for output in node.outputs:
+            if fgraph.clients.get(output) and not _is_padded_buffer(fgraph, output):
+                fgraph.replace(output, trace.variable(known[output]), reason=REASON)
+
+
+def _is_padded_buffer(fgraph: FunctionGraph, variable: Variable) -> bool:
+    """A rewrite gives an Alloc this form, and `_show_numbers` would give it the other again."""
+    padded = (
+        isinstance(op_of(variable), DimShuffle) and type(op_of(variable.owner.inputs[0])) is Alloc
+    )
+    return padded and not any(type(client.op) is Elemwise for client, _ in fgraph.clients[variable])
+
+
+def _filling(variable: Variable) -> Variable | None:
+    """The known number that fills an array."""
+    if parameter := parameter_of(variable):
+        return parameter.number
+    if variable.owner and type(variable.owner.op) is Alloc and not is_single(variable):
+        number, *lengths = variable.owner.inputs
+        known = [isinstance(v, Constant) or parameter_of(v) for v in (number, *lengths)]
+        if all(known) and is_single(number) and any(map(parameter_of, lengths)):
+            return number
+    return None
+
+
+def _plain_operands(fgraph: FunctionGraph, trace: Trace, node: Apply) -> None:
+    """Give an elementwise op one number in place of a uniform array, in a type that is safe."""
+    old, scalar_op = node.outputs[0], node.op.scalar_op
+    operands, carriers = list(node.inputs), []
+    for position, operand in enumerate(operands):
+        if isinstance(scalar_op, ps.Second) and position == 0:
+            continue
+        if (number := _filling(operand)) is not None:
+            carriers.append(operand)
+            operand = trace.fold(number.squeeze().dimshuffle(["x"] * old.type.ndim))
+        # Rewrites regroup `x * age * age`, and would square an int8 in its own type.
+        if isinstance(scalar_op, _REGROUPED) and parameter_of(operand):
+            operand = trace.fold(operand.astype(old.type.dtype))
+        operands[position] = operand
+    if any(new is not before for new, before in zip(operands, node.inputs, strict=True)):
+        new = node.op(*operands)
+        for carrier in carriers:
+            if new.type.broadcastable != old.type.broadcastable:
+                new = pt.second(carrier, new)
+        fgraph.replace(old, copy_stack_trace(old, new), reason=REASON)
+
+
+def _show_numbers(fgraph: FunctionGraph, trace: Trace) -> None:
+    for node in node_order(fgraph.outputs, {}):
+        if type(node.op) is Elemwise and len(node.outputs) == 1:
+            _plain_operands(fgraph, trace, node)
+            continue
+        for position, operand in enumerate(node.inputs):
+            if (parameter := parameter_of(operand)) and isinstance(parameter.number, Constant):
+                filled = pt.alloc(parameter.number, *parameter.lengths)
+                fgraph.change_node_input(node, position, filled, reason=REASON, check=False)
+
+
+def _merge(fgraph: FunctionGraph, trace: Trace) -> None:
+    """Merge nodes that differ only in parameters, if those are equal.
+
+    Equality is asked of no others, so it is no part of the key that two priors have one scale.
+    """
+    alike: dict[object, list[Apply]] = {}
+    for node in node_order(fgraph.outputs, {}):
+        if not node.inputs or node.op.destroy_map:
+            continue
+        numbers = _numbers_of(node)
+        peers = alike.setdefault(signature := (node.op, *map(_place_holder, node.inputs)), [])
+        twin = peers[0] if peers else None
+        if peers and numbers and numbers != _numbers_of(peers[0]):
+            group = trace.groups.setdefault(signature, len(trace.groups))
+            places = [
+                trace.ask("first_equal", *_numbers_of(n), group=group) for n in (*peers, node)
+            ]
+            twin = [*peers, None][places.index(places[-1])]
+        if twin is None or [v.type for v in twin.outputs] != [v.type for v in node.outputs]:
+            peers.append(node)
+        else:
+            fgraph.replace_all(zip(node.outputs, twin.outputs, strict=True), reason=REASON)
+
+
+def _numbers_of(node: Apply) -> list[Node]:
+    return [p.formula for v in node.inputs if (p := parameter_of(v)) and is_single(v)]
+
+
+def _place_holder(variable: Variable) -> object:
+    if isinstance(variable, Constant):
+        small = is_dense(variable.type) and is_single(variable)
+        return (variable.type, variable.data.tobytes()) if small else variable
+    return variable.type if parameter_of(variable) and is_single(variable) else variable
+
+
+def fold(fgraph: FunctionGraph, trace: Trace) -> None:
+    """What follows each of stock's rounds of constant folding."""
+    _fold(fgraph, trace)
+    _show_numbers(fgraph, trace)
+    _merge(fgraph, trace)
+
+
+def prepare(fgraph: FunctionGraph, trace: Trace, excluded: Collection[str]) -> None:
+    """What comes before the first rewrite."""
+    fgraph.parameter_trace = trace
+    for node in node_order(fgraph.outputs, {}):
+        if isinstance(node.op, lines.HOLDERS) and any(map(parameter_of, node.inputs)):
+            if bodies.takes_more_inputs(record := describe(node.op).recipe):
+                _stabilize_body(fgraph, trace, node, record, excluded)
+    _show_numbers(fgraph, trace)
+
+
+def _stabilize_body(
+    fgraph: FunctionGraph, trace: Trace, node: Apply, record: OpRecord, excluded: Collection[str]
+) -> None:
+    """Inside its op a parameter is only an input. So simplify the body while facts can be asked."""
+    assert record.body is not None
+    graph, passed = record.body.graph, bodies.passed_through(record)
+    first = len(node.inputs) - passed
+    inner = [new_variable(given.type) for given in graph.inputs]
+    own, outer, given = (
+        inner[: len(inner) - passed],
+        node.inputs[:first],
+        inner[: len(inner) - passed],
+    )
+    for operand, stand_in in zip(node.inputs[first:], inner[len(given) :], strict=True):
+        known = parameter_of(operand) and operand.type == stand_in.type
+        given.append(operand if known else stand_in)
+        if not known:
+            own.append(stand_in)
+            outer.append(operand)
+    if len(own) == len(inner):
+        return
+    body = FunctionGraph(own, instantiate(graph, given, record.body.labels).outputs, clone=False)
+    prepare(body, trace, excluded)
+    # Views carry `zero_grad` and its kin, and the graph may yet be differentiated.
+    rewrite_graph(body, ("canonicalize", "stabilize"), exclude=("local_view_op", *excluded))
+    _fold(body, trace)
+    for variable in _parameters_in(body):
+        if isinstance(variable.type, ps.ScalarType):
+            tensor = trace.fold(TensorFromScalar()(variable))
+            body.replace(variable, ScalarFromTensor()(tensor), reason=REASON)
+    outer += _as_inputs(body)
+    op = revive(bodies.with_body(record, body_between(body.inputs, body.outputs)))
+    new = Apply(op, outer, [output.clone() for output in node.outputs])
+    fgraph.replace_all(zip(node.outputs, new.outputs, strict=True), reason=REASON)
+
+
+def _parameters_in(fgraph: FunctionGraph) -> list[Variable]:
+    return [n.outputs[0] for n in node_order(fgraph.outputs, {}) if type(n.op) is Parameter]
+
+
+def _as_inputs(fgraph: FunctionGraph) -> list[Variable]:
+    """Give each parameter an input of its own, and return the parameters in their order."""
+    inputs: dict[Parameter, Variable] = {}
+    for variable in _parameters_in(fgraph):
+        if (op := variable.owner.op) not in inputs:
+            inputs[op] = variable.clone()
+            fgraph.add_input(inputs[op])
+            rewriting.protect(fgraph, inputs[op])
+        fgraph.replace(variable, inputs[op], reason=REASON)
+    return [op.variable for op in inputs]
+
+
+def _group_operands(fgraph: FunctionGraph, trace: Trace) -> None:
+    """Add or multiply the known operands of a sum or product now, if that fills no new axis."""
+    for node in node_order(fgraph.outputs, {}):
+        if type(node.op) is Elemwise and isinstance(node.op.scalar_op, ps.Add | ps.Mul):
+            known = [v for v in node.inputs if isinstance(v, Constant) or parameter_of(v)]
+            rest, old = [v for v in node.inputs if v not in known], node.outputs[0]
+            if len(known) < 2 or not rest or not any(map(parameter_of, known)):
+                continue
+            grouped = functools.reduce(node.op, [v.astype(old.type.dtype) for v in known])
+            if any(v.type.broadcastable == grouped.type.broadcastable for v in known):
+                new = node.op(trace.fold(grouped), *rest)
+                fgraph.replace(old, copy_stack_trace(old, new), reason=REASON)
+
+
+def _narrow_indices(fgraph: FunctionGraph, trace: Trace, parameters: Sequence[Variable]) -> None:
+    """Unsigned indices need no test for a negative. One width serves every data set."""
+    for variable in parameters:
+        if is_single(variable) or not variable.type.dtype.startswith(("int", "uint")):
+            continue
+        for client, position in list(fgraph.clients[variable]):
+            indexes = isinstance(client.op, lines.ARRAY_READS + lines.ARRAY_WRITES)
+            if indexes and position > isinstance(client.op, lines.ARRAY_WRITES):
+                if trace.ask("is_unsigned_index", variable.owner.op.formula):
+                    narrow = trace.fold(variable.astype("uint32"))
+                    fgraph.change_node_input(client, position, narrow, REASON, check=False)
+
+
+def release(fgraph: FunctionGraph, trace: Trace, ready_to_run: bool) -> None:
+    """Make inputs of the parameters. Before fusion, so that it can use them as any other."""
+    if ready_to_run:
+        _fold(fgraph, trace, kept=(Alloc,))
+        _group_operands(fgraph, trace)
+        _narrow_indices(fgraph, trace, _parameters_in(fgraph))
+    vars(fgraph).pop("parameter_trace", None)
+    trace.bound += [variable.owner.op.formula for variable in _as_inputs(fgraph)]

@@ -1,0 +1,139 @@
+"""Stock's rewrites that read a constant, taught to ask about a parameter.
+
+Each is a replacement for the shim's table. None changes what happens to any other graph.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
+from pytensor.tensor.rewriting.basic import topo_constant_folding
+from pytensor.tensor.variable import TensorConstant
+
+from pytensor_compat.late_folding.structure import scalar_op_of
+from pytensor_compat.parameters import folding
+from pytensor_compat.parameters.trace import Parameter, is_single, parameter_of
+
+Rule = Callable[[FunctionGraph, Apply], Any]
+
+
+def _holds(variable: Variable, question: str) -> bool:
+    parameter = parameter_of(variable)
+    return parameter is not None and parameter.trace.ask(question, parameter.formula)
+
+
+def constant_folding(stock: Callable[..., Any]) -> Callable[..., Any]:
+    def apply(fgraph: FunctionGraph, *arguments: object, **keywords: object) -> object:
+        profile = stock(topo_constant_folding, fgraph, *arguments, **keywords)
+        # Rewrites also simplify small graphs of their own, such as a shape.
+        others = (node.op.trace for node in fgraph.apply_nodes if type(node.op) is Parameter)
+        if trace := vars(fgraph).get("parameter_trace") or next(others, None):
+            folding.fold(fgraph, trace)
+        return profile
+
+    return apply
+
+
+class Combined(Op):
+    """The single numbers of a sum or product: the first ``above``, less or over the rest."""
+
+    __props__ = ("adds", "above", "dtype")
+
+    def __init__(self, adds: bool, above: int, dtype: str) -> None:
+        self.adds, self.above, self.dtype = adds, above, dtype
+
+    def make_node(self, *inputs: Variable) -> Apply:
+        return Apply(self, list(inputs), [pt.scalar(dtype=self.dtype)])
+
+    def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list[Any]]) -> None:
+        join, undo = (np.add, np.subtract) if self.adds else (np.multiply, np.divide)
+        numbers, start = [v.flat[0] for v in inputs], np.asarray(not self.adds, self.dtype)
+        total = functools.reduce(join, numbers[: self.above], start)
+        if below := numbers[self.above :]:
+            total = undo(total, functools.reduce(join, below, start))
+        outputs[0][0] = np.asarray(total).astype(self.dtype)
+
+
+def _is_number(variable: Variable) -> bool:
+    if isinstance(variable, TensorConstant):
+        return variable.unique_value is not None
+    return parameter_of(variable) is not None and is_single(variable)
+
+
+def simplify_constants(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """``x + 0.3 + 0.7`` has to become ``1 + x`` before anything can make it ``log1p``."""
+
+    def simplify(
+        self: Any, num: list[Variable], denum: list[Variable], out_type: Any = None
+    ) -> Any:
+        above, below = ([v for v in side if _is_number(v)] for side in (num, denum))
+        if not (parameters := [p for v in (*above, *below) if (p := parameter_of(v))]):
+            return stock(self, num, denum, out_type)
+        if len(above) == 1 and not below and above[0] is num[0]:
+            return num, denum
+        dtype = out_type.dtype if out_type else ps.upcast(*(v.dtype for v in (*above, *below)))
+        combined = Combined(self.main == pt.add, len(above), dtype)
+        number = parameters[0].trace.fold(combined(*above, *below))
+        num, denum = ([v for v in side if not _is_number(v)] for side in (num, denum))
+        if isinstance(number, Constant):
+            return stock(self, [number, *num], denum, out_type)
+        return [number, *num], denum
+
+    return simplify
+
+
+def _sides(node: Apply) -> Sequence[Variable]:
+    (quotient,) = node.inputs
+    real = not quotient.type.dtype.startswith("complex")
+    return quotient.owner.inputs if real and isinstance(scalar_op_of(quotient), ps.TrueDiv) else ()
+
+
+def log_of_quotient(stock: Rule) -> Rule:
+    def rule(fgraph: FunctionGraph, node: Apply) -> Any:
+        if not any(_holds(side, "is_positive") for side in _sides(node)):
+            return stock(fgraph, node)
+        above, below = (pt.log(side.astype(node.outputs[0].dtype)) for side in _sides(node))
+        return [above - below]
+
+    return rule
+
+
+def sign_of_quotient(stock: Rule) -> Rule:
+    def rule(fgraph: FunctionGraph, node: Apply) -> Any:
+        sides = _sides(node)
+        if not (result := stock(fgraph, node)):
+            for side, other in zip(sides, reversed(sides), strict=True):
+                if _holds(side, "is_negative"):
+                    return [-pt.sign(other)]
+        return result
+
+    return rule
+
+
+def provably_positive(stock: Callable[..., bool]) -> Callable[..., bool]:
+    def ask(var: Variable, strict: bool = True) -> bool:
+        return _holds(var, "is_positive" if strict else "is_non_negative") or stock(var, strict)
+
+    return ask
+
+
+def unique_indices(stock: Callable[[Variable], bool]) -> Callable[[Variable], bool]:
+    return lambda idx: _holds(idx, "has_unique_indices") or stock(idx)
+
+
+def assumption(stock: Callable[..., Any]) -> Callable[..., Any]:
+    def infer(key: Any, op: Op, *arguments: Any, **keywords: Any) -> Any:
+        if type(op) is Parameter and op.variable.type.ndim > 1:
+            if (state := op.trace.ask("assumption", op.formula, name=key.name)) is not None:
+                return [state]
+        return stock(key, op, *arguments, **keywords)
+
+    return infer
