@@ -1,5 +1,5 @@
+from .cache.explanation import explain as explain
 from .cache.report import cache_info as cache_info
-from .cache.report import explain as explain
 from .editing.freeze_thaw import freeze as freeze
 from .editing.freeze_thaw import inner_graph as inner_graph
 from .editing.freeze_thaw import thaw as thaw
@@ -7,9 +7,13 @@ from .editing.rewriting import rewrite as rewrite
 from .editing.substitution import graph_substitute as graph_substitute
 from .editing.substitution import independent_apply_nodes_between as independent_apply_nodes_between
 from .editing.substitution import is_in_ancestors as is_in_ancestors
+from .notebook import load_ipython_extension as load_ipython_extension
+from .notebook import unload_ipython_extension as unload_ipython_extension
 from .ops.dropins import Blockwise as Blockwise
 from .ops.dropins import OpFromGraph as OpFromGraph
 from .ops.dropins import Scan as Scan
 from .shim.switch import install as install
 from .shim.switch import installed as installed
 from .shim.switch import uninstall as uninstall
+from .startup import is_installed as is_installed
+from .version import __version__ as __version__

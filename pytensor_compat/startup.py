@@ -14,24 +14,28 @@ import sys
 from collections.abc import Callable
 
 from pytensor_compat.import_hooks import when_imported
-from pytensor_compat.options import VARIABLE, Options, parse_variable
+from pytensor_compat.options import VARIABLE, Options, installed_options, parse_variable
 
 _cancel: Callable[[], None] | None = None
 
 
-def _print_report(pid: int) -> None:
-    if os.getpid() == pid:  # Not again in each forked child.
-        from pytensor_compat.cache.report import explain
+def _say_at_exit(pid: int, explain: bool, verify: bool) -> None:
+    if os.getpid() != pid:  # Not again in each forked child.
+        return
+    from pytensor_compat.cache import explanation
 
-        print(explain(), file=sys.stderr)
+    if explain:
+        print(explanation.explain(), file=sys.stderr)
+    if line := explanation.closing_line(verify):
+        print(f"pytensor_compat: {line}", file=sys.stderr)
 
 
-def _install(options: Options, explain: bool) -> None:
+def _install(options: Options, explain: bool, closing_line: bool = False) -> None:
     from pytensor_compat.shim.switch import install
 
     install(*options)
-    if explain:
-        atexit.register(_print_report, os.getpid())
+    if explain or closing_line or options.verify:
+        atexit.register(_say_at_exit, os.getpid(), explain, options.verify)
 
 
 def _on_import(callback: Callable[[], None]) -> None:
@@ -44,7 +48,7 @@ def _on_import(callback: Callable[[], None]) -> None:
 
 def arm(options: Options, explain: bool) -> None:
     os.environ[VARIABLE] = options.spelling()
-    _on_import(lambda: _install(options, explain))
+    _on_import(lambda: _install(options, explain, closing_line=True))
 
 
 def from_environment() -> None:
@@ -59,3 +63,10 @@ def from_environment() -> None:
             _install(*parsed)
 
     _on_import(install)
+
+
+def is_installed() -> bool:
+    """Whether the shim is on, or will be as soon as PyTensor is imported."""
+    if _cancel is not None and "pytensor" not in sys.modules:
+        return parse_variable(os.environ.get(VARIABLE, "")) is not None
+    return installed_options() is not None

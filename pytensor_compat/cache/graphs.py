@@ -197,6 +197,7 @@ class _Lookup:
                 return found.entry, found.outcome, "; ".join(filter(None, [reason, found.remark]))
             if (objection := found.entry.prologue.objection(self.facts())) is None:
                 return found.entry, found.outcome, ""
+            report.unused(f"{name}.graph")
             name = sha256(f"{name} {objection}".encode()).hexdigest()
 
     def bound(self, body: Body, prologue: Prologue) -> list[Variable]:

@@ -53,6 +53,19 @@ def look_up(
     bindings
         Objects that a stored entry refers to by these names, and does not hold.
     """
+    start = time.perf_counter()
+    found = _find(name, compute, size, portable, bindings)
+    report.looked_up(name, found.outcome, found.seconds, time.perf_counter() - start)
+    return found
+
+
+def _find(
+    name: str,
+    compute: Callable[[], T],
+    size: Callable[[T], int],
+    portable: bool,
+    bindings: Mapping[str, object],
+) -> Found[T]:
     store = memory.store if portable else None
     if (kept := memory.entries.get(name)) is not None:
         if store is not None and not store.touch(name):

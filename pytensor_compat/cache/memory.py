@@ -57,7 +57,7 @@ class Memory:
 
 
 entries = Memory()
-graphs = kernels = entries
+kernels = entries
 store: Store | None = None
 
 if hasattr(os, "register_at_fork"):

@@ -7,30 +7,97 @@ import sys
 from collections.abc import Sequence
 
 from pytensor_compat import options
+from pytensor_compat.cache.store import LIMITS
 
 PROGRAM = "python -m pytensor_compat"
 
 
+_EPILOG = f"""examples:
+  {PROGRAM} run --cache fit.py
+  {PROGRAM} cache info
+
+environment variables:
+  {options.VARIABLE}
+      turns the shim on in any Python process, such as a notebook's: 1, or run's
+      options, as in {options.VARIABLE}="--cache --verify"
+  PYTENSOR_COMPAT_CACHE_BYTES
+      the most bytes in the cache folder (default: {LIMITS["PYTENSOR_COMPAT_CACHE_BYTES"]})
+  PYTENSOR_COMPAT_CACHE_FILES
+      the most entries in the cache folder (default: {LIMITS["PYTENSOR_COMPAT_CACHE_FILES"]})
+  PYTENSOR_FLAGS
+      PyTensor's own; the default cache folder is frozen_graph in its base_compiledir
+
+exit status: 0 if all is well, 1 if a check fails or a file cannot be removed,
+2 for bad input. `run` exits as the program does."""
+
+_ACTIONS = """actions:
+  info   show the folder, its hits and misses, the time saved, and the models
+  clear  empty the folder and PyTensor's own Numba cache, so that nothing stale is left
+  warm   compile common operations now, so that a model's first fit starts sooner"""
+
+
 def _parser() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
+    as_written = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(
         PROGRAM,
-        description="Frozen inner graphs for PyTensor, and compiles that are paid for once.",
+        description="Refit and edit PyMC models without waiting for the same compile twice.",
+        epilog=_EPILOG,
+        formatter_class=as_written,
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser(
         "run",
         allow_abbrev=False,
-        help="run a script or module under the shim",
+        help="run a script or module, and reuse its compiles",
         description="Run a program as python would, under the shim. All that follows the "
-        "script or module belongs to it.",
+        "script or module belongs to it. At exit, a line on standard error says what was reused.",
         usage="%(prog)s [options] (script.py | -m module) [args]",
     )
     options.add_flags(run)
-    commands.add_parser("check", help="try each known fault with and without the shim")
-    cache = commands.add_parser("cache", help="show or empty the cache folder")
-    cache.add_argument("action", choices=("info", "clear"))
-    cache.add_argument("--cache-dir", metavar="DIR", help="a folder other than the default")
+    check = commands.add_parser(
+        "check",
+        help="show what works here, and what you would gain",
+        description="Say whether the shim is on and which of its features work here, try the "
+        "known faults of PyTensor, and time a refit and an edit with and without the shim. "
+        "Exits with 1 if a fault shows under the shim.",
+    )
+    check.add_argument("--no-timing", action="store_true", help="leave out the timing")
+    cache = commands.add_parser(
+        "cache",
+        help="show (info), empty (clear) or prefill (warm) the cache",
+        description=_ACTIONS,
+        formatter_class=as_written,
+    )
+    cache.add_argument("action", choices=("info", "clear", "warm"), help="see above")
+    cache.add_argument(
+        "--cache-dir",
+        metavar="DIR",
+        help=f"a folder other than the default or {options.VARIABLE}'s",
+    )
+    cache.add_argument("--model", metavar="ID", help="clear only this model, as listed by info")
     return parser, run
+
+
+class _Version(argparse.Action):
+    """Reading a package's metadata is too slow to do at each start."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *given: object, **named: object) -> None:
+        from pytensor_compat.version import __version__
+
+        print(f"frozen-graph {__version__}")
+        parser.exit()
+
+
+def _cache(flags: argparse.Namespace) -> int:
+    from pytensor_compat.cli import caching
+
+    if flags.model is not None and flags.action != "clear":
+        raise ValueError("--model goes with `cache clear` only")
+    store = caching.store_for(flags.cache_dir)
+    if flags.model is not None:
+        return caching.clear_model(store, flags.model)
+    return {"info": caching.info, "clear": caching.clear, "warm": caching.warm}[flags.action](store)
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
@@ -61,11 +128,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         elif flags.command == "check":
             from pytensor_compat.cli.checking import check
 
-            return check()
+            return check(timing=not flags.no_timing)
         else:
-            from pytensor_compat.cli.caching import cache
-
-            return cache(flags.action, flags.cache_dir)
+            return _cache(flags)
     except (OSError, ValueError) as error:
         print(f"{PROGRAM}: error: {error}", file=sys.stderr)
         return 2

@@ -1,0 +1,26 @@
+"""What the functions of PyMC and nutpie on a call stack are doing, in a modeller's words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+PACKAGES = ("pymc", "nutpie")
+
+_PURPOSES = {
+    "make_initial_point_fn": "initial point",
+    "_compute_shapes": "shapes of the variables",
+    "ValueGradFunction.__init__": "log density and gradient",
+    "_make_functions": "log density and gradient",
+    "BaseTrace.__init__": "values to record",
+    "compile_forward_sampling_function": "random draws",
+    "compute_log_density": "log density of each draw",
+}
+
+
+def purpose(functions: Sequence[str], title: str) -> str:
+    """What is being compiled, given the qualified names of the callers, innermost first."""
+    name = next((name for name in functions if name in _PURPOSES), "")
+    # nutpie compiles two functions there, and only the first returns the log density.
+    if name == "_make_functions" and title.startswith("function") and "logp" not in title:
+        return "values to record"
+    return _PURPOSES.get(name, "")
