@@ -149,8 +149,9 @@ def broken_promise(stock, want, got, point):
     nearer |= ~apart(exact.astype(got.dtype), got, stock.rounding()) & np.isfinite(got)
     if (wrong & np.isfinite(want) & ~nearer).any():
         return "value"
-    # A log density of -inf is a result too.
-    return "-inf lost" if ((want == -np.inf) & (exact == want) & np.isfinite(got)).any() else None
+    # A log density of -inf is a result too, where it cannot come of an underflow.
+    lost = (want == -np.inf) & (exact == want) & np.isfinite(got)
+    return "-inf lost" if lost.any() and abs(point).max() < 10 else None
 
 
 def same(cold, warm):

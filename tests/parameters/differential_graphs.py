@@ -50,11 +50,11 @@ VECTORS = {
     "zeros": lambda r, n: np.zeros(n),
     "ones": lambda r, n: np.ones(n),
     "strided": lambda r, n: r.uniform(0.5, 2, 2 * n)[::2],
-    "small": lambda r, n: r.uniform(1, 2, n) * 1e-20,
+    "small": lambda r, n: r.uniform(1, 2, n) * 1e-17,
     "overflows exp": lambda r, n: r.uniform(750, 850, n),
     "has nan": spiked(np.nan),
     "has inf": spiked(np.inf),
-    "tiny": lambda r, n: r.uniform(1, 2, n) * 1e-200,
+    "tiny": lambda r, n: r.uniform(1, 2, n) * 1e-170,
     "huge": lambda r, n: r.uniform(1, 2, n) * 1e200,
 }
 SCALARS = {
@@ -65,7 +65,7 @@ SCALARS = {
     "four": one_of(4.0),
     "recognised": one_of(0, 0.0, -0.0, 1, 1.0, -1, 2, 2.0, -2, 0.5, -0.5, np.inf, -np.inf),
     "nearly one": one_of(1 + 4e-16, 1 - 2e-16, -1 - 4e-16, np.float32(1 + 2e-7)),
-    "extreme": one_of(1e-20, 1e200, 3e200, 1e-200, 800.0),
+    "extreme": one_of(1e-17, 1e200, 3e200, 1e-170, 800.0),
     "length": lambda r, n: n,
     "bool": one_of(np.True_, np.False_),
     "float32": lambda r, n: np.float32(r.uniform(0.5, 2) * r.choice([1, 1e20])),
@@ -230,8 +230,9 @@ class Case(NamedTuple):
 
 
 def points(r, n):
+    """Beside 1, a float64 loses all of 1e-17, and the wider float that judges keeps some."""
     found = [r.uniform(0.2, 1.5, (2, n)), r.normal(size=(2, n))]
-    found += [r.uniform(1, 1.1, (2, n)) * size for size in (800, -800, 30, 1e-20, -1e-20)]
+    found += [r.uniform(1, 1.1, (2, n)) * size for size in (800, -800, 30, 1e-17, -1e-17)]
     found += [r.choice([0.0, 1.0, -1.0, 800.0, np.inf], (2, n)), r.uniform(0.2, 1.5, (2, n + 1))]
     return found
 

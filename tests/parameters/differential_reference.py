@@ -3,10 +3,27 @@
 import numpy as np
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant
+from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar.basic import Cast
+from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot, Prod, Sum
+from pytensor.tensor.shape import Reshape, SpecifyShape
+from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
+from pytensor_compat.upstream.lines import ARRAY_READS, ARRAY_WRITES
+
+#: These only move numbers, or add them, whatever their width.
+MOVES = (
+    Alloc,
+    CheckAndRaise,
+    Reshape,
+    SpecifyShape,
+    Subtensor,
+    IncSubtensor,
+    *ARRAY_READS,
+    *ARRAY_WRITES,
+)
 WIDE_FUNCTIONS = {
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "Softplus": lambda x: np.logaddexp(0, x),
@@ -40,8 +57,9 @@ def _run(node, values):
         return evaluate(node.op.inner_inputs, node.op.inner_outputs, values)
     if _is_float(node.outputs[0]) and (function := _wide_function(node)):
         return [function(*(np.asarray(value, np.longdouble) for value in values))]
+    width = np.longdouble if isinstance(node.op, MOVES) else None
     narrow = [
-        [np.array(value, given.type.dtype) if _is_float(given) else value]
+        [np.array(value, width or given.type.dtype) if _is_float(given) else value]
         for given, value in zip(node.inputs, values, strict=True)
     ]
     results = [[None] for _ in node.outputs]

@@ -62,9 +62,10 @@ def test_the_judge_accepts_only_what_is_promised():
         assert verdict(rounded, 1e-12) is None
         assert verdict(1e-12, 0.0) == "value"
         assert verdict(np.inf, 800.0, at=800.0) is None
-        assert verdict(-np.inf, 0.0, at=-np.inf) == "-inf lost"
         assert verdict(1.0, np.float32(1.0), at=1.0) == "dtype"
         assert verdict(1.0, ValueError(), at=1.0) == "new error"
+        stock = differential.Run(graphs.plain_case("pt.log(x)"), PY)
+        assert verdict(-np.inf, 0.0, at=0.0) == "-inf lost"
         stock = differential.Run(graphs.plain_case("x+d-d"), PY)
         assert verdict(ValueError(), 1.0, length=6) == "error lost"
     assert not differential.same(np.array(1.0), np.array(1 + 1e-11))
