@@ -141,7 +141,7 @@ class _Lookup:
         for root in self.roots:
             own = self.originals.get(root)
             tags.append({} if own is None else relevant(tags_of(own), constant=True))
-        places = len(self.roots), general.lengths, general.axes, hiding
+        places = len(self.roots), general.lengths, general.axes, general.folded, hiding
         self.request = Request(body.graph, body.labels, tags, places, setting)
         self.origins = Origins(body.graph, body.labels)
 
@@ -154,6 +154,7 @@ class _Lookup:
         own = [new_variable(graph.inputs[at].type, marks[at]) for at in range(len(self.inputs))]
         lengths = {at: trace.length(self.roots[at]) for at in general.lengths}
         trace.axes.update({(own[given], axis): lengths[at] for given, axis, at in general.axes})
+        trace.not_yet_folded.update(self.roots[at] for at in general.folded)
         parameters = [trace.variable(root) for root in self.roots]
         for parameter, mark in zip(parameters, marks[len(own) :], strict=True):
             tags_of(parameter).update(mark.tags)

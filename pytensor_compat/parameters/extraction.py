@@ -34,6 +34,8 @@ from pytensor_compat.parameters.values import constant_value
 
 #: NumPy's limit. A longer vector of integers is data, whatever it is used for.
 _MOST_DIMENSIONS = 64
+#: The values that an op takes as further inputs, each with whether it was folded.
+Lifted = Sequence[tuple[np.ndarray, bool]]
 
 
 class Hiding(NamedTuple):
@@ -47,7 +49,8 @@ class Extraction(NamedTuple):
     """``body`` takes one input for each of ``values``, after its own.
 
     ``axes`` gives the value that is the length of an input's axis, as (input, axis, value).
-    ``sources`` gives the array of the original graph that a value is.
+    ``sources`` gives the array of the original graph that a value is. ``folded`` lists the
+    values that were no constants there, but the result of work on single numbers.
     """
 
     body: Body
@@ -55,6 +58,7 @@ class Extraction(NamedTuple):
     axes: list[tuple[int, int, int]]
     lengths: list[int]
     sources: dict[int, Node]
+    folded: list[int]
 
 
 def _constant(value: np.ndarray, scalar: bool = False) -> FrozenConstant:
@@ -74,13 +78,13 @@ class _Types:
         )
         self.new_labels: dict[Node, NodeLabel] = {}
         self.new: dict[Node, Node] = {}
-        self._ops: dict[int, tuple[OpRecord, Payload, Sequence[np.ndarray]]] = {}
+        self._ops: dict[int, tuple[OpRecord, Payload, Lifted]] = {}
 
     def type(self, node: Node) -> Payload:
         own = type_of(node)
         return lengths.erased(own) if self.hiding.lengths and node not in self.shapes else own
 
-    def record(self, record: OpRecord) -> tuple[OpRecord, Sequence[np.ndarray]]:
+    def record(self, record: OpRecord) -> tuple[OpRecord, Lifted]:
         """An op that holds or wraps a graph, and the values that it takes as further inputs."""
         if issubclass(record.cls, Elemwise | ScalarOp) or not self.hiding.lengths:
             return record, ()
@@ -92,7 +96,7 @@ class _Types:
         }
         return OpRecord(record.cls, state), ()
 
-    def op(self, node: FrozenApply) -> tuple[Payload, NodeLabel | None, Sequence[np.ndarray]]:
+    def op(self, node: FrozenApply) -> tuple[Payload, NodeLabel | None, Lifted]:
         label = self.labels.get(node)
         if not isinstance(own := (label and label.op) or node.op.value.thing, OpRecord):
             return node.op, label, ()
@@ -151,14 +155,19 @@ class _Numbers(_Types):
             if constant not in self.known and (value := constant_value(constant)) is not None:
                 self.known[constant] = value
         self.values: list[np.ndarray] = []
+        self.folded: list[int] = []
         self.lengths: dict[int, FrozenInput] = {}
         self.arrays: dict[Node, FrozenInput] = {}
 
-    def parameter(self, value: np.ndarray, like: Node | None = None) -> FrozenInput:
+    def parameter(
+        self, value: np.ndarray, like: Node | None = None, folded: bool = False
+    ) -> FrozenInput:
         hints = type_of(like).value.thing.hints if like is not None else ()
         type_ = tensor_type_payload(value.dtype.name, value.shape, hints)
         keeps = not self.hiding.lengths or like in self.shapes
         self.inputs.append(FrozenInput(len(self.inputs), type_ if keeps else lengths.erased(type_)))
+        if folded or isinstance(like, FrozenApply):
+            self.folded.append(len(self.values))
         self.values.append(value)
         return self.inputs[-1]
 
@@ -174,11 +183,12 @@ class _Numbers(_Types):
         op, type_ = describe(MakeVector("int64")).payload, ("int64", (len(entries),))
         return FrozenApply(op, [*map(self.length, entries)], [tensor_type_payload(*type_)])
 
-    def record(self, record: OpRecord) -> tuple[OpRecord, Sequence[np.ndarray]]:
+    def record(self, record: OpRecord) -> tuple[OpRecord, Lifted]:
         if record.body is None or not bodies.takes_more_inputs(record):
             return super().record(record)
         inner = _Numbers(record.body, self.hiding, {}).extracted()
-        return bodies.with_body(record, inner.body), inner.values
+        lifted = [(value, at in inner.folded) for at, value in enumerate(inner.values)]
+        return bodies.with_body(record, inner.body), lifted
 
     def array(self, source: Node, value: np.ndarray) -> Node:
         if source in self.shapes and value.size <= _MOST_DIMENSIONS:
@@ -240,7 +250,7 @@ class _Numbers(_Types):
                 else self.new.get(operand, operand)
                 for position, operand in enumerate(node.inputs)
             ]
-            operands += map(self.parameter, more)
+            operands += [self.parameter(value, folded=folded) for value, folded in more]
             types = [self.type(output) for output in node.outputs]
             self.add(node, FrozenApply(op, operands, types, node.occurrence), label)
 
@@ -284,13 +294,14 @@ class _Numbers(_Types):
             axes,
             [given.index - first for given in self.lengths.values()],
             {given.index - first: source for source, given in self.arrays.items()},
+            self.folded,
         )
 
 
 def take_out(body: Body, hiding: Hiding | None, arrays: Sequence[np.ndarray]) -> Extraction:
     """Extract the parameters of a body whose last inputs are ``arrays``."""
     if hiding is None:
-        return Extraction(body, [], [], [], {})
+        return Extraction(body, [], [], [], {}, [])
     inputs = body.graph.inputs[len(body.graph.inputs) - len(arrays) :]
     return _Numbers(body, hiding, dict(zip(inputs, arrays, strict=True))).extracted(outermost=True)
 

@@ -94,6 +94,9 @@ class Facts:
     def is_unsigned_index(self, node: Node) -> bool:
         return self.is_non_negative(node) and bool(self._array(node).max() < 2**32)
 
+    def is_no_larger(self, node: Node, length: Node) -> bool:
+        return self._array(node).size <= int(self._array(length))
+
     def has_unique_indices(self, node: Node) -> bool:
         return rewriting.has_unique_indices(self._constant(node))
 

@@ -15,8 +15,10 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Alloc, AllocEmpty, MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape_i
+from pytensor.tensor.subtensor import IncSubtensor
 
 from frozen_graph.nodes import Node
+from frozen_graph.traversal import postorder
 from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.freezing import body_between, node_order
 from pytensor_compat.conversion.model import OpRecord
@@ -104,6 +106,8 @@ def _plain_operands(fgraph: FunctionGraph, trace: Trace, node: Apply) -> None:
         if (number := _filling(operand)) is not None:
             carriers.append(operand)
             operand = trace.fold(number.squeeze().dimshuffle(["x"] * old.type.ndim))
+        if isinstance(scalar_op, ps.Switch) and position == 0 and parameter_of(operand):
+            operand = trace.fold(operand.astype("bool"))
         # Rewrites regroup `x * age * age`, and would square an int8 in its own type.
         if isinstance(scalar_op, _REGROUPED) and parameter_of(operand):
             operand = trace.fold(operand.astype(old.type.dtype))
@@ -116,14 +120,32 @@ def _plain_operands(fgraph: FunctionGraph, trace: Trace, node: Apply) -> None:
         fgraph.replace(old, copy_stack_trace(old, new), reason=REASON)
 
 
+def _weigh_index(trace: Trace, array: Variable, index: Variable) -> None:
+    def operands(variable: Variable) -> list[Variable]:
+        given = variable.owner.inputs if type(op_of(variable)) is Elemwise else []
+        return [operand for operand in given if not operand.type.broadcastable[0]]
+
+    if (picking := parameter_of(index)) and operands(array):
+        for source in postorder([array], operands):
+            own = parameter_of(source)
+            if length := parameter_of(own.lengths[0] if own else trace.axes.get((source, 0))):
+                picking.picks_few |= trace.ask("is_no_larger", picking.formula, length.formula)
+                return
+
+
 def _show_numbers(fgraph: FunctionGraph, trace: Trace) -> None:
     for node in node_order(fgraph.outputs, {}):
         if type(node.op) is Elemwise and len(node.outputs) == 1:
             _plain_operands(fgraph, trace, node)
             continue
+        if isinstance(node.op, lines.ARRAY_READS):
+            _weigh_index(trace, *node.inputs[:2])
         for position, operand in enumerate(node.inputs):
             if (parameter := parameter_of(operand)) and isinstance(parameter.number, Constant):
-                filled = pt.alloc(parameter.number, *parameter.lengths)
+                adds = isinstance(node.op, IncSubtensor) and not node.op.set_instead_of_inc
+                filled = parameter.number
+                if not (adds and position == 1 and filled.data == 0):
+                    filled = pt.alloc(filled, *parameter.lengths)
                 fgraph.change_node_input(node, position, filled, reason=REASON, check=False)
 
 
@@ -164,6 +186,7 @@ def _place_holder(variable: Variable) -> object:
 
 def fold(fgraph: FunctionGraph, trace: Trace) -> None:
     """What follows each of stock's rounds of constant folding."""
+    trace.not_yet_folded.clear()
     _fold(fgraph, trace)
     _show_numbers(fgraph, trace)
     _merge(fgraph, trace)
@@ -202,9 +225,11 @@ def _stabilize_body(
         return
     body = FunctionGraph(own, instantiate(graph, given, record.body.labels).outputs, clone=False)
     prepare(body, trace, excluded)
+    waiting = set(trace.not_yet_folded)
     # Views carry `zero_grad` and its kin, and the graph may yet be differentiated.
     rewrite_graph(body, ("canonicalize", "stabilize"), exclude=("local_view_op", *excluded))
     _fold(body, trace)
+    trace.not_yet_folded |= waiting
     for variable in _parameters_in(body):
         if isinstance(variable.type, ps.ScalarType):
             tensor = trace.fold(TensorFromScalar()(variable))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -12,8 +13,9 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc, MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
-from pytensor.tensor.subtensor import Subtensor
+from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 from pytensor.tensor.type import TensorType
 
 from frozen_graph.graph import FrozenFunctionGraph
@@ -100,7 +102,7 @@ def changes_nothing(node: FrozenApply) -> bool:
 
 
 class Meeting(NamedTuple):
-    """An axis of unknown length, which an elementwise op requires to be ``length``."""
+    """An axis of unknown length, which an op requires to be ``length``."""
 
     node: Node
     axis: int
@@ -121,6 +123,34 @@ def _source(node: Node, axis: int, loose: Collection[Node]) -> tuple[Node, int]:
     return node, axis
 
 
+def _tied_axes(node: FrozenApply) -> list[list[tuple[Node, int]]]:
+    """Groups of axes that an op needs to be equally long, where a rewrite may remove that op."""
+    op, inputs = node.op.value.thing, node.inputs
+    ranks = [len(static_shape(operand)) for operand in inputs]
+    if isinstance(op, Elemwise):
+        return [[(operand, axis) for operand in inputs] for axis in range(ranks[0])]
+    if isinstance(op, Alloc):
+        added = len(inputs) - 1 - ranks[0]
+        return [[(inputs[0], axis), (node, axis + added)] for axis in range(ranks[0])]
+    if isinstance(op, Reshape):
+        long = [
+            [(v, a) for a, n in enumerate(static_shape(v)) if n != 1] for v in (inputs[0], node)
+        ]
+        return [long[0] + long[1]] if len(long[0]) == len(long[1]) == 1 else []
+    if isinstance(op, Dot):
+        return [[(inputs[0], ranks[0] - 1), (inputs[1], 0)]]
+    if isinstance(op, lines.ARRAY_WRITES) and ranks[1:] == [ranks[0], 1]:
+        first = len(getattr(op, "idx_list", "1")) == 1 and _is_integer_vector(inputs[2])
+        return [[(inputs[1], 0), (inputs[2], 0)]] if first else []
+    if isinstance(op, IncSubtensor) and ranks[0] == ranks[1] and len(inputs) == 2:
+        return [[(operand, axis) for operand in inputs] for axis in range(ranks[0])]
+    named = defaultdict(list)
+    for operand, rank, names in zip(inputs, ranks, getattr(op, "inputs_sig", ()), strict=False):
+        for axis, name in enumerate(names, rank - len(names)) if isinstance(op, Blockwise) else ():
+            named[name].append((operand, axis))
+    return list(named.values())
+
+
 def meetings(graph: FrozenFunctionGraph) -> list[Meeting]:
     """Where an input's unknown length meets a known one.
 
@@ -129,15 +159,13 @@ def meetings(graph: FrozenFunctionGraph) -> list[Meeting]:
     loose: set[Node] = {given for given in graph.inputs if None in static_shape(given)}
     found: dict[Meeting, None] = {}
     for node in graph.nodes if loose else ():
-        if loose.isdisjoint(node.inputs):
-            continue
-        loose.update(node.outputs)
-        if isinstance(node.op.value.thing, Elemwise):
-            for axis, lengths in enumerate(zip(*map(static_shape, node.inputs), strict=True)):
-                known = max(n or 0 for n in lengths)
-                for operand, own in zip(node.inputs, lengths, strict=True):
-                    if own is None and known > 1 and operand in loose:
-                        found[Meeting(*_source(operand, axis, loose), known)] = None
+        if not loose.isdisjoint(node.inputs):
+            for axes in _tied_axes(node):
+                known = max(static_shape(array)[axis] or 0 for array, axis in axes)
+                for array, axis in axes if known > 1 else ():
+                    if array in loose and static_shape(array)[axis] is None:
+                        found[Meeting(*_source(array, axis, loose), known)] = None
+            loose.update(node.outputs)
     return list(found)
 
 

@@ -100,6 +100,9 @@ def _common_type(op: ps.ScalarOp, position: int, dtypes: tuple[str, ...]) -> str
         return dtypes[position]
     common = np.result_type(*dtypes[first:]).name
     wider = (*dtypes[:position], common, *dtypes[position + 1 :])
-    nodes = [op.make_node(*(ps.get_scalar_type(t)() for t in side)) for side in (dtypes, wider)]
+    try:
+        nodes = [op.make_node(*(ps.get_scalar_type(t)() for t in side)) for side in (dtypes, wider)]
+    except TypeError:  # The order of polygamma, say.
+        return dtypes[position]
     before, after = ([output.type for output in node.outputs] for node in nodes)
     return common if before == after else dtypes[position]

@@ -27,7 +27,9 @@ Rule = Callable[[FunctionGraph, Apply], Any]
 
 def _holds(variable: Variable, question: str) -> bool:
     parameter = parameter_of(variable)
-    return parameter is not None and parameter.trace.ask(question, parameter.formula)
+    if parameter is None or parameter.formula in parameter.trace.not_yet_folded:
+        return False
+    return parameter.trace.ask(question, parameter.formula)
 
 
 def constant_folding(stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -127,6 +129,17 @@ def provably_positive(stock: Callable[..., bool]) -> Callable[..., bool]:
 
 def unique_indices(stock: Callable[[Variable], bool]) -> Callable[[Variable], bool]:
     return lambda idx: _holds(idx, "has_unique_indices") or stock(idx)
+
+
+def few_indices(stock: Callable[..., bool]) -> Callable[..., bool]:
+    """Such an index is moved into an elementwise op, where it may uncover ``log(exp(x))``."""
+
+    def ask(idx: Variable, *arguments: object) -> bool:
+        return bool((parameter := parameter_of(idx)) and parameter.picks_few) or stock(
+            idx, *arguments
+        )
+
+    return ask
 
 
 def assumption(stock: Callable[..., Any]) -> Callable[..., Any]:

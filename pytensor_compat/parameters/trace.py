@@ -36,6 +36,8 @@ class Parameter(Op):
         self.lengths: Sequence[Variable] = ()
         #: The one number that fills an array, if one does.
         self.number: Variable | None = None
+        #: Whether this index picks no more entries than an array that it indexes has.
+        self.picks_few = False
         self.variable = self.make_node().outputs[0]
 
     def make_node(self, *inputs: Variable) -> Apply:
@@ -106,6 +108,8 @@ class Trace:
         self.axes: dict[tuple[Variable, int], Variable] = {}
         #: The formulas of the parameters that have become inputs.
         self.bound: list[Node] = []
+        #: What stock does not have as a constant until it has first folded.
+        self.not_yet_folded: set[Node] = set()
         self.groups: dict[object, int] = {}
         self.error: Exception | None = None
         self._answers: dict[tuple[str, tuple[Node, ...], tuple[Any, ...]], Any] = {}

@@ -17,6 +17,7 @@ from pytensor.graph.rewriting.db import RewriteDatabase
 from pytensor.tensor import subtensor
 from pytensor.tensor.rewriting import math as math_rewrites
 from pytensor.tensor.rewriting import subtensor as subtensor_rewrites
+from pytensor.tensor.rewriting import subtensor_lift
 
 SPLIT_DIMS: tuple[type, ...] = tuple(
     filter(None, [getattr(sys.modules.get(pt.split_dims.__module__), "SplitDims", None)])
@@ -38,6 +39,9 @@ def readers_of_constants() -> Iterator[tuple[str, str, str]]:
     yield f"{math}:local_log_div", "fn", "log_of_quotient"
     yield f"{math}:local_sign_div", "fn", "sign_of_quotient"
     yield _ASSUMPTIONS, "infer_assumption_for_node", "assumption"
+    few = "_index_provably_smaller"
+    few = few if hasattr(subtensor_lift, few) else "_index_provably_not_larger"
+    yield subtensor_lift.__name__, few, "few_indices"
     for home, name, ours in (
         (subtensor, _POSITIVE, "provably_positive"),
         (subtensor_rewrites, _UNIQUE, "unique_indices"),
