@@ -79,6 +79,7 @@ class Run:
     """One compile of a case, and its result or error at each point."""
 
     def __init__(self, case, mode, data=None):
+        self.case = case
         self.graph = attempt(graphs.build, graphs.spell(case.tree), data or case.data, case.static)
         self.function = self.graph
         if not failed(self.graph):
@@ -95,8 +96,11 @@ class Run:
         return attempt(lambda: np.array(self.function(*point.copy())))
 
     def exact(self, point):
-        inputs, output = self.graph
-        return attempt(lambda: np.asarray(evaluate(inputs, [output], point.copy())[0]))
+        def value(case):
+            inputs, output = graphs.build(graphs.spell(case.tree), case.data, case.static, True)
+            return np.asarray(evaluate(inputs, [output], point.copy())[0])
+
+        return attempt(value, self.case)
 
     def rounding(self):
         computed = [v for v in ancestors(self.graph[1:]) if v.owner]
@@ -239,7 +243,11 @@ def described(number, job, failure):
         return {k: data.kinds[k] if np.ndim(v) else v for k, v in values.items()}
 
     def brief(result):
-        return repr(result)[:150] if failed(result) or not np.ndim(result) else result.shape
+        return (
+            repr(result).partition("\\n")[0][:120]
+            if failed(result) or not np.ndim(result)
+            else result.shape
+        )
 
     warmed = f" after {shown(case.other)} n={case.other.n}" if "warm" in kind else ""
     return (

@@ -4,6 +4,7 @@ In an expression, ``x`` and ``y`` are the inputs, ``n`` is their length, and eac
 is a constant from `KINDS`.
 """
 
+from functools import partial
 from importlib import import_module
 from typing import NamedTuple
 
@@ -276,12 +277,15 @@ def inner(body, value, **options):
     return OpFromGraph([given], [body(given)], **options)(value)
 
 
-def loop(body, value, *fixed):
-    def step(previous, *given):
-        return (body(previous, *given) + pt.zeros_like(previous)).astype("float64")
+def step(body, previous, *fixed):
+    return (body(previous, *fixed) + pt.zeros_like(previous)).astype("float64")
 
+
+def loop(body, value, *fixed):
     start = value.astype("float64")
-    return support.loop(step, outputs_info=[start], non_sequences=fixed, n_steps=2)[0]
+    return support.loop(partial(step, body), outputs_info=[start], non_sequences=fixed, n_steps=2)[
+        0
+    ]
 
 
 def each(body, value):
@@ -292,8 +296,8 @@ def generator():
     return pytensor.shared(np.random.default_rng(0))
 
 
-def build(text, data, static):
-    """The inputs and the output."""
+def build(text, data, static, unrolled=False):
+    """The inputs and the output. Only a loop's first step is used, which ``unrolled`` spells."""
     x, y = (pt.tensor(name, shape=(data.n if static else None,)) for name in "xy")
     scope = {letter: pt.as_tensor(data[letter]) for letter in letters(text)}
     scope.update(np=np, pt=pt, x=x, y=y, n=data.n, check=assert_op, SpecifyShape=SpecifyShape)
@@ -308,4 +312,7 @@ def build(text, data, static):
         named=lambda v: import_module("pytensor.xtensor").as_xtensor(v, dims=["i"]),
         xdraw=lambda v: import_module("pytensor.xtensor").random.normal(v, 1, rng=generator()),
     )
+    if unrolled:
+        scope["loop"] = lambda body, value, *fixed: step(body, value.astype("float64"), *fixed)
+        scope["each"] = lambda body, value: body(value)
     return [x, y], eval(text, scope)

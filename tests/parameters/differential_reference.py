@@ -10,6 +10,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot, Prod, Sum
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
+from scipy.special import erf, erfc
 
 from pytensor_compat.upstream.lines import ARRAY_READS, ARRAY_WRITES
 
@@ -25,6 +26,9 @@ MOVES = (
     *ARRAY_WRITES,
 )
 WIDE_FUNCTIONS = {
+    "Erfc": lambda x: np.where(
+        abs(x) < 1, 1 - np.longdouble(erf(x.astype(float))), erfc(x.astype(float))
+    ),
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "Softplus": lambda x: np.logaddexp(0, x),
     "Second": lambda x, y: np.broadcast_arrays(x, y)[1],
