@@ -15,9 +15,6 @@ if TYPE_CHECKING:
 
 Callback = Callable[[ModuleType], None]
 
-_waiting: dict[str, list[Callback]] = {}
-_searching = threading.local()
-
 
 class _Loader:
     """Stands in for a module's loader until the module starts to run."""
@@ -32,51 +29,50 @@ class _Loader:
         assert module.__spec__ is not None
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        for callback in _waiting.pop(module.__name__, []):
+        for callback in _finder.take(module.__name__):
             callback(module)
-        _stand_down()
 
 
 class _Finder:
-    @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name not in _waiting or getattr(_searching, "active", False):
+    """It is on ``sys.meta_path`` only while something waits."""
+
+    def __init__(self) -> None:
+        self.waiting: list[tuple[str, Callback]] = []
+        self.searching = threading.local()
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in dict(self.waiting) or getattr(self.searching, "active", False):
             return None
-        _searching.active = True
+        self.searching.active = True
         try:
             spec = importlib.util.find_spec(name)
         finally:
-            _searching.active = False
+            self.searching.active = False
         if spec is not None and spec.loader is not None:
             spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
         return spec
 
+    def take(self, name: str, only: Callback | None = None) -> list[Callback]:
+        taken = [wait for wait in self.waiting if wait[0] == name and only in (None, wait[1])]
+        self.waiting = [wait for wait in self.waiting if wait not in taken]
+        if not self.waiting and self in sys.meta_path:
+            sys.meta_path.remove(self)
+        return [callback for _, callback in taken]
 
-_FINDER = _Finder()
+
+_finder = _Finder()
 
 
-def _stand_down() -> None:
-    if not _waiting and _FINDER in sys.meta_path:
-        sys.meta_path.remove(_FINDER)
-
-
-def when_imported(name: str, callback: Callback) -> Callable[[], None]:
+def when_imported(name: str, callback: Callback) -> Callable[[], object]:
     """Call ``callback(module)`` now if it is imported, or else right after it is.
 
-    Returns a function that cancels the wait.
+    Returns a function that cancels the wait. wrapt's hooks cannot be cancelled, and importing
+    wrapt takes several times as long as starting Python.
     """
     if (module := sys.modules.get(name)) is not None:
         callback(module)
     else:
-        _waiting.setdefault(name, []).append(callback)
-        if _FINDER not in sys.meta_path:
-            sys.meta_path.insert(0, _FINDER)
-
-    def cancel() -> None:
-        if callback in _waiting.get(name, ()):
-            _waiting[name].remove(callback)
-            if not _waiting[name]:
-                del _waiting[name]
-        _stand_down()
-
-    return cancel
+        _finder.waiting.append((name, callback))
+        if _finder not in sys.meta_path:
+            sys.meta_path.insert(0, _finder)
+    return lambda: _finder.take(name, callback)

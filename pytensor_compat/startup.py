@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pytensor_compat.import_hooks import when_imported
 from pytensor_compat.options import VARIABLE, Options, installed_options, parse_variable
 
-_cancel: Callable[[], None] | None = None
+_cancel: Callable[[], object] | None = None
 
 
 def _say_at_exit(pid: int, explain: bool, verify: bool) -> None:

@@ -41,6 +41,7 @@ def test_the_fault_shows_on_stock_and_not_under_the_shim():
 
 
 @pytest.mark.client
+@pytest.mark.slow
 def test_the_cluster_example():
     for package in ("distributed", "nutpie"):
         pytest.importorskip(package)

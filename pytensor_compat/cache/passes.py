@@ -11,7 +11,7 @@ from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.link.basic import JITLinker
 
 from pytensor_compat.fixes import passes as fixes
-from pytensor_compat.late_folding import passes as late_folding
+from pytensor_compat.late_folding import held
 from pytensor_compat.upstream import rewriting as upstream
 
 Pass = tuple[GraphRewriter, float]
@@ -32,6 +32,8 @@ def folds_late(query: RewriteDatabaseQuery, option: bool) -> bool:
 def _own_passes(query: RewriteDatabaseQuery, linker: Any, late: bool) -> list[Pass]:
     passes = fixes.passes(query, simplifies(query))
     if late:
+        from pytensor_compat.late_folding import passes as late_folding  # Its gate is open.
+
         compiled = isinstance(linker, JITLinker) or getattr(linker, "c_thunks", False)
         passes += late_folding.passes(query.exclude, compiled and "fusion" not in query.exclude)
     return passes
@@ -52,7 +54,7 @@ def run(
     outer = upstream.active_mode(fgraph)
     upstream.set_active_mode(fgraph, outer or mode)
     if late:
-        late_folding.hold(fgraph)
+        held.hold(fgraph)
     try:
         return rewriter.rewrite(fgraph)
     finally:

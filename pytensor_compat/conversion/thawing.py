@@ -82,12 +82,15 @@ def new_inputs(graph: FrozenFunctionGraph, nominal: bool) -> list[Variable]:
     return [new_variable(given.type) for given in graph.inputs]
 
 
+def private_copy(body: Body, nominal: bool = False) -> tuple[list[Variable], list[Variable]]:
+    """The inputs and outputs of a copy of a body. A stock op expects ``nominal`` inputs."""
+    inputs = new_inputs(body.graph, nominal)
+    return inputs, instantiate(body.graph, inputs, body.labels).outputs
+
+
 def mutable_graph(body: Body, *, nominal: bool = False) -> FunctionGraph:
-    """A private FunctionGraph. A stock op expects its inputs to be ``nominal``."""
-    graph = body.graph
-    inputs = new_inputs(graph, nominal)
-    fgraph = FunctionGraph(inputs, instantiate(graph, inputs, body.labels).outputs, clone=False)
-    if graph.scheduled:
+    fgraph = FunctionGraph(*private_copy(body, nominal), clone=False)
+    if body.graph.scheduled:
         # Without it, toposort() would run an in-place op before other readers of its input.
         fgraph.attach_feature(DestroyHandler())
     return fgraph
@@ -111,9 +114,7 @@ def revive(recipe: Op | OpRecord) -> Op:
 
 def _scalar_op(record: OpRecord) -> Op:
     assert record.body is not None
-    graph = record.body.graph
-    inputs = new_inputs(graph, nominal=False)
-    outputs = instantiate(graph, inputs).outputs
+    inputs, outputs = private_copy(record.body)
     op: Any = object.__new__(record.cls)
     if isinstance(op, ScalarLoop):
         until = outputs.pop() if record.state["is_while"] else None
@@ -121,5 +122,5 @@ def _scalar_op(record: OpRecord) -> Op:
     else:
         Composite.__init__(op, inputs, outputs)
     op_state.restore_attributes(op, record.state)
-    derived.remember_scalar_graph(op, graph)
+    derived.remember_scalar_graph(op, record.body.graph)
     return op

@@ -13,7 +13,7 @@ from pytensor.graph.rewriting.basic import GraphRewriter, NodeRewriter, WalkingG
 from frozen_graph.graph import FrozenFunctionGraph
 from pytensor_compat.conversion.freezing import body_between, node_order
 from pytensor_compat.conversion.model import Body
-from pytensor_compat.conversion.thawing import mutable_graph
+from pytensor_compat.conversion.thawing import private_copy
 from pytensor_compat.editing.bodies import map_bodies
 from pytensor_compat.editing.freeze_thaw import variable_list
 from pytensor_compat.editing.substitution import check_replacement
@@ -90,8 +90,7 @@ class _Editor:
 
     def edit_body(self, body: Body) -> Body | None:
         if body.graph not in self.bodies:
-            private = mutable_graph(body)
-            fgraph = self.edit_graph(private.inputs, private.outputs)
+            fgraph = self.edit_graph(*private_copy(body))
             new = body_between(fgraph.inputs, fgraph.outputs)
             self.bodies[body.graph] = None if new.graph is body.graph else new
         return self.bodies[body.graph]

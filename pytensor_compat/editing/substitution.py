@@ -13,7 +13,7 @@ from frozen_graph.traversal import postorder
 from pytensor_compat.conversion.describing import body_of
 from pytensor_compat.conversion.freezing import body_between
 from pytensor_compat.conversion.payloads import type_in
-from pytensor_compat.conversion.thawing import instantiate
+from pytensor_compat.conversion.thawing import private_copy
 from pytensor_compat.editing.bodies import with_body
 from pytensor_compat.editing.freeze_thaw import variable_list
 
@@ -45,11 +45,11 @@ def _retyped(op: Op, inputs: Sequence[Variable]) -> Op:
     """The op, with a body for inputs of other static shapes if its own cannot take them."""
     body = body_of(op)
     assert body is not None
-    inner = [type_in(given.type)() for given in body.graph.inputs]
-    if all(old.type.is_super(new.type) for old, new in zip(inner, inputs, strict=True)):
+    pairs = zip(body.graph.inputs, inputs, strict=True)
+    if all(type_in(old.type).is_super(new.type) for old, new in pairs):
         return op
     fresh = [given.type() for given in inputs]
-    outputs = instantiate(body.graph, inner, body.labels).outputs
+    inner, outputs = private_copy(body)
     outputs = substitute(outputs, dict(zip(inner, fresh, strict=True)))
     types = {"input_types": [v.type for v in fresh], "output_types": [v.type for v in outputs]}
     return with_body(op, body_between(fresh, outputs), **types)

@@ -16,7 +16,7 @@ from pytensor_compat.conversion.describing import body_of
 from pytensor_compat.conversion.nesting import is_its_graph
 from pytensor_compat.conversion.op_state import OVERRIDES
 from pytensor_compat.conversion.provenance import package_of
-from pytensor_compat.conversion.thawing import instantiate, new_variable
+from pytensor_compat.conversion.thawing import private_copy
 
 _OURS = ("pytensor", "pytensor_compat")
 _GRADIENTS = frozenset({"L_op", "R_op", "grad", "pullback", "pushforward"})
@@ -40,8 +40,7 @@ def open_body(op: Op) -> tuple[list[Variable], list[Variable]]:
     """The inputs and outputs of a private copy of an op's body."""
     body = body_of(op)
     assert body is not None
-    inputs = [new_variable(given.type) for given in body.graph.inputs]
-    return inputs, instantiate(body.graph, inputs, body.labels).outputs
+    return private_copy(body)
 
 
 def scan_like(

@@ -12,7 +12,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor_compat.conversion.describing import body_of
 from pytensor_compat.conversion.freezing import node_order
 from pytensor_compat.conversion.nesting import is_its_graph
-from pytensor_compat.conversion.thawing import instantiate, new_variable
+from pytensor_compat.conversion.thawing import private_copy
 
 
 def _pruned(op: Op, kept: list[int], drop_inputs: bool) -> tuple[Op, list[int]] | None:
@@ -22,8 +22,7 @@ def _pruned(op: Op, kept: list[int], drop_inputs: bool) -> tuple[Op, list[int]] 
     body = body_of(op)
     if body is None:
         return None
-    inputs = [new_variable(given.type) for given in body.graph.inputs]
-    everything = instantiate(body.graph, inputs, body.labels).outputs
+    inputs, everything = private_copy(body)
     outputs = [everything[index] for index in kept]
     used = {*outputs, *(v for node in node_order(outputs, {}) for v in node.inputs)}
     taken = [i for i, given in enumerate(inputs) if given in used or not drop_inputs]

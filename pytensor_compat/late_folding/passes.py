@@ -1,9 +1,8 @@
-"""Hold back the folding of ``eye``, ``arange`` and ``alloc``, and release it late."""
+"""Use the structure of the arrays that are held back, and then fold what is left of them."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 import pytensor.scalar as ps
 import pytensor.tensor as pt
@@ -25,38 +24,14 @@ from pytensor.tensor.rewriting.basic import topo_constant_folding
 from pytensor.tensor.shape import SpecifyShape
 
 from pytensor_compat.conversion.freezing import node_order
-from pytensor_compat.evaluation import can_evaluate, closed_variables, evaluate
-from pytensor_compat.late_folding.recognition import LARGE
+from pytensor_compat.evaluation import closed_variables, evaluate
+from pytensor_compat.late_folding import algebra
+from pytensor_compat.late_folding.held import GENERATORS, can_evaluate_late, is_held
 from pytensor_compat.late_folding.structure import op_of
 from pytensor_compat.late_folding.upcasts import spell_out_upcasts
 from pytensor_compat.upstream import lines
 
-GENERATORS = (Eye, ARange, Alloc)
 _CHEAP = (ps.LogicalComparison, ps.Cast, ps.Add, ps.Sub, ps.Mul, ps.Neg, ps.Switch)
-
-
-def hold(fgraph: FunctionGraph) -> None:
-    vars(fgraph)["_held_back"] = GENERATORS
-
-
-def is_held(fgraph: FunctionGraph, node: Apply) -> bool:
-    if not isinstance(node.op, getattr(fgraph, "_held_back", ())):
-        return False
-    values = [given.data for given in node.inputs if isinstance(given, Constant)]
-    if len(values) < len(node.inputs):
-        return None not in (shape := node.outputs[0].type.shape) and math.prod(shape) >= LARGE
-    if isinstance(node.op, ARange):
-        return (float(values[1]) - float(values[0])) / (float(values[2]) or math.inf) >= LARGE
-    return math.prod(map(int, values[:2] if isinstance(node.op, Eye) else values[1:])) >= LARGE
-
-
-def unless_held(stock: Callable[..., bool]) -> Callable[..., bool]:
-    """A replacement for ``do_constant_folding``. It changes nothing for other graphs."""
-    return lambda self, fgraph, node: not is_held(fgraph, node) and stock(self, fgraph, node)
-
-
-def can_evaluate_late(fgraph: FunctionGraph, node: Apply) -> bool:
-    return isinstance(node.op, GENERATORS) or can_evaluate(fgraph, node)
 
 
 class _UseStructure(GraphRewriter):
@@ -90,8 +65,8 @@ def _is_cheap_mask(variable: Variable) -> bool:
 class _Release(GraphRewriter):
     """Fold what was held back, except where building it on each call costs nothing."""
 
-    def __init__(self, fuses: bool, solvers: tuple[type, ...]) -> None:
-        self.fuses, self.solvers = fuses, solvers
+    def __init__(self, fuses: bool) -> None:
+        self.fuses = fuses
 
     def stays_symbolic(self, variable: Variable, client: Apply, position: int) -> bool:
         op = client.op
@@ -107,7 +82,7 @@ class _Release(GraphRewriter):
             return self.fuses  # Comparing two counters beats reading a matrix.
         # These would copy a constant first, which takes as long as filling a new array.
         core = op.core_op if isinstance(op, Blockwise) else op
-        copies = isinstance(op, Output) or (isinstance(core, self.solvers) and position == 1)
+        copies = isinstance(op, Output) or (isinstance(core, algebra.CUBIC) and position == 1)
         return copies and long_axes > 1 and (self.fuses or isinstance(op_of(variable), Eye))
 
     def apply(self, fgraph: FunctionGraph) -> None:
@@ -158,7 +133,6 @@ class _Release(GraphRewriter):
 
 def passes(excluded: Collection[str], fuses: bool) -> list[tuple[GraphRewriter, float]]:
     """The rewriters to add to a compile, each with its position among PyTensor's own."""
-    from pytensor_compat.late_folding import algebra  # Only once the feature's gate is open.
 
     def selected(rules: Collection[FromFunctionNodeRewriter]) -> list[NodeRewriter]:
         return [rule for rule in rules if rule.fn.__name__ not in excluded]
@@ -170,5 +144,5 @@ def passes(excluded: Collection[str], fuses: bool) -> list[tuple[GraphRewriter, 
         # Before and after canonicalizing, and before BLAS ops take the place of Dot.
         *((_UseStructure(rules), position) for position in (0.75, 1.25, 1.55)),
         (_UseStructure(selected([algebra.diagonal_update] if finite else ())), 1.99),
-        (_Release(fuses, algebra.CUBIC), 3.6),
+        (_Release(fuses), 3.6),
     ]

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -11,6 +10,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.shape import Shape_i
 
 from pytensor_compat.ops.core_shapes import core_lengths
+from pytensor_compat.ops.live import live
 from pytensor_compat.patching import Replacement, constant
 from pytensor_compat.upstream import lines
 from pytensor_compat.upstream.attributes import batched_loop
@@ -52,21 +52,17 @@ def _infer_shape(
     ]
 
 
-# Stock keeps these closures in the node's tag, after which the node cannot be pickled.
-_loops = weakref.WeakKeyDictionary[Apply, Callable[..., Sequence[object]]]()
-
-
 def _prepare_node(
     self: Blockwise, node: Apply, storage_map: object, compute_map: object, impl: str | None = None
 ) -> None:
-    _loops[node] = batched_loop(self, node, impl)
+    live.loops[node] = batched_loop(self, node, impl)
 
 
 def _perform(
     self: Blockwise, node: Apply, inputs: Sequence[object], output_storage: list[list[object]]
 ) -> None:
-    if (loop := _loops.get(node)) is None:
-        loop = _loops[node] = batched_loop(self, node, None)
+    if (loop := live.loops.get(node)) is None:
+        loop = live.loops[node] = batched_loop(self, node, None)
     for cell, value in zip(output_storage, loop(*inputs), strict=False):
         cell[0] = value
 

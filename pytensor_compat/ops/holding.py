@@ -7,7 +7,6 @@ subclass, the latter to PyTensor's own classes.
 from __future__ import annotations
 
 import copy
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -25,17 +24,16 @@ from pytensor_compat.conversion.model import Body, Draft
 from pytensor_compat.conversion.thawing import mutable_graph
 from pytensor_compat.ops import outer_mode
 from pytensor_compat.ops.deep_graphs import with_room_to_recurse
-from pytensor_compat.ops.view import forget_views, view_of
+from pytensor_compat.ops.live import live
+from pytensor_compat.ops.view import view_of
 from pytensor_compat.patching import Replacement, constant
 from pytensor_compat.upstream import lines
 from pytensor_compat.upstream.attributes import FUNCTION, SCAN_HASH, SECOND_GRAPH
 
-_holders = weakref.WeakValueDictionary[int, Op]()
-
 
 def hold(op: Op, body: Body | Draft) -> None:
     vars(op)["fgraph"] = body
-    _holders[id(op)] = op
+    live.holders[id(op)] = op
 
 
 def held_by(op: Op) -> Body | Draft | None:
@@ -177,17 +175,18 @@ def _setstate(stock: Callable[..., None] | None) -> Callable[..., None]:
 
 def release_stock_ops() -> None:
     """After the shim is removed, give each op of a stock class a graph that it can use."""
-    for op in list(_holders.values()):
+    for op in list(live.holders.values()):
         if holds_frozen(type(op)):
             continue
-        del _holders[id(op)]
+        del live.holders[id(op)]
         state = vars(op)
         if isinstance(held := state["fgraph"], Draft):
             state["fgraph"] = held.view
         elif isinstance(held, Body):
             state.update(_stock_extras(op, held), fgraph=graph_for(type(op), held))
     if lines.REWRITES_WHILE_LINKING:
-        forget_views()  # They may show ops that have just become mutable.
+        for body in list(live.viewed):
+            body.views.clear()  # They may show ops that have just become mutable.
 
 
 def _with_inner_graph(stock: Callable[..., Op]) -> Callable[..., Op]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Mapping
 from types import new_class
 
@@ -13,9 +12,9 @@ from pytensor_compat.conversion.describing import stock_class
 from pytensor_compat.conversion.model import Body
 from pytensor_compat.conversion.op_state import restore_attributes
 from pytensor_compat.ops import dropins, holding
+from pytensor_compat.ops.live import live
 
 _DROP_INS = (dropins.OpFromGraph, dropins.Scan, dropins.ScipyWrapperOp)
-_variants: weakref.WeakValueDictionary[type, type] = weakref.WeakValueDictionary()
 
 
 def _reduce(self: Op, protocol: object) -> tuple[object, ...]:
@@ -27,9 +26,9 @@ def _variant(cls: type[Op]) -> type[Op]:
     drop_in = next(base for base in _DROP_INS if issubclass(cls, stock_class(base)))
     if cls is stock_class(drop_in):
         return drop_in
-    if (known := _variants.get(cls)) is None:
+    if (known := live.variants.get(cls)) is None:
         namespace = {"_stands_for": cls, "__reduce_ex__": _reduce, "__module__": __name__}
-        known = _variants[cls] = new_class(
+        known = live.variants[cls] = new_class(
             cls.__name__, (cls, drop_in), {}, lambda body: body.update(namespace)
         )
     return known

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple, NoReturn
@@ -13,6 +12,7 @@ from pytensor.graph.fg import FunctionGraph, Output
 from pytensor_compat.conversion.model import Body
 from pytensor_compat.conversion.payloads import tags_of
 from pytensor_compat.conversion.thawing import instantiate, mutable_graph, new_inputs
+from pytensor_compat.ops.live import live
 from pytensor_compat.ops.readonly import (
     ReadOnlyDict,
     ReadOnlyList,
@@ -131,17 +131,9 @@ for _method in _MUTATORS.split():
     setattr(InnerGraphView, _method, refusal(_method, "an inner graph"))
 
 
-_viewed = weakref.WeakSet[Body]()
-
-
 def view_of(body: Body, nominal: bool = True) -> FunctionGraph:
     """The one view of a body."""
     if nominal not in body.views:
         body.views.setdefault(nominal, InnerGraphView(body, nominal))
-        _viewed.add(body)
+        live.viewed.add(body)
     return body.views[nominal]
-
-
-def forget_views() -> None:
-    for body in list(_viewed):
-        body.views.clear()

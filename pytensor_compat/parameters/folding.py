@@ -24,7 +24,7 @@ from pytensor_compat.conversion.freezing import body_between, node_order
 from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.thawing import instantiate, new_variable, revive
 from pytensor_compat.evaluation import can_evaluate
-from pytensor_compat.late_folding.passes import is_held
+from pytensor_compat.late_folding.held import is_held
 from pytensor_compat.late_folding.structure import op_of
 from pytensor_compat.parameters import bodies
 from pytensor_compat.parameters.stand_ins import StandIn

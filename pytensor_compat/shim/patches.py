@@ -173,10 +173,10 @@ def _c_loop_import() -> Iterator[Patch]:
 
 
 def _late_folding() -> Iterator[Patch]:
-    from pytensor_compat.late_folding import algebra, passes  # noqa: F401  # To fail now.
+    from pytensor_compat.late_folding import held, passes  # noqa: F401  # To fail now.
 
-    for cls in passes.GENERATORS:
-        yield Patch(cls, "do_constant_folding", passes.unless_held, "keep these symbolic")
+    for cls in held.GENERATORS:
+        yield Patch(cls, "do_constant_folding", held.unless_held, "keep these symbolic")
 
 
 def _rewriting() -> Iterator[Patch]:

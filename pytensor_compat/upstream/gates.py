@@ -25,12 +25,16 @@ FROZEN_OPS = Gate("frozen ops")
 COMPILES = Gate("watching compiles", _query_of_a_mode, after=FROZEN_OPS)
 
 BLOCKWISE_SHAPES = Gate(
-    "fix: Blockwise shapes and pickles", "pytensor.tensor.blockwise:Blockwise._create_node_gufunc"
+    "fix: Blockwise shapes and pickles",
+    "pytensor.tensor.blockwise:Blockwise._create_node_gufunc",
+    after=FROZEN_OPS,
 )
 EXACT_CONSTANTS = Gate("fix: merging constants")
-RANDOM_GRADIENTS = Gate("fix: gradients through draws")
-RANDOM_BATCHES = Gate("fix: vectorizing draws", "pytensor.graph.replace:_vectorize_node.register")
-DEEP_GRAPHS = Gate("fix: deep graphs")
+RANDOM_GRADIENTS = Gate("fix: gradients through draws", after=FROZEN_OPS)
+RANDOM_BATCHES = Gate(
+    "fix: vectorizing draws", "pytensor.graph.replace:_vectorize_node.register", after=FROZEN_OPS
+)
+DEEP_GRAPHS = Gate("fix: deep graphs", after=FROZEN_OPS)
 C_LOOP_IMPORT = Gate("fix: needless import of the C loop")
 UNUSED_OUTPUTS = Gate("fix: unused outputs", after=COMPILES)
 CONSTANT_LOOPS = Gate("fix: loops over constants", after=COMPILES)

@@ -9,7 +9,7 @@ from pytensor_compat.cache import memory
 from pytensor_compat.upstream import lines
 from tests.clients.comparing import PY, assert_same_under_shim, draws, logp_and_gradient
 from tests.late_folding.test_late_folding import largest_constant
-from tests.support import function, run_code
+from tests.support import function, quick, run_code
 
 pm = pytest.importorskip("pymc")
 from benchmarks.models import MODELS  # noqa: E402
@@ -18,6 +18,7 @@ pytestmark = pytest.mark.client
 
 
 @pytest.mark.skipif(lines.VERSION == "3.3.8", reason="minutes of Numba, much the same as on 3.4.1")
+@pytest.mark.slow
 @pytest.mark.parametrize("build", MODELS.values(), ids=MODELS)
 def test_six_models_give_stocks_logp_and_gradient_and_a_refit_compiles_nothing(build, folder):
     cases = [(0, 0), (1, 0), (2, 37)]
@@ -36,6 +37,7 @@ def test_six_models_give_stocks_logp_and_gradient_and_a_refit_compiles_nothing(b
         assert outcomes[2] == (0, "disk hit")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", MODELS.values(), ids=MODELS)
 def test_six_models_with_late_folding(build):
     expected = logp_and_gradient(build(), PY)
@@ -81,7 +83,7 @@ def sample(sampler, **options):
     return pm.sample(5, tune=5, chains=2, random_seed=1, nuts_sampler=sampler, **quiet, **options)
 
 
-@pytest.mark.parametrize("sampler", ["pymc", "nutpie", "numpyro"])
+@pytest.mark.parametrize("sampler", quick(["pymc", "nutpie", "numpyro"], "nutpie"))
 def test_samplers(sampler, folder):
     pytest.importorskip(sampler)
     options = {"cores": 1} if sampler != "pymc" else {"cores": 2, "mp_ctx": "spawn"}

@@ -28,7 +28,7 @@ def with_thunk():
         def make_thunk(self, node, storage, computed, *arguments, **keywords):
             def thunk():
                 for output in node.outputs:
-                    storage[output][0] = np.array(42.0)
+                    storage[output][0], computed[output][0] = np.array(42.0), True
 
             thunk.lazy = False
             return thunk

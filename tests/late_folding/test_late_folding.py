@@ -11,7 +11,7 @@ from pytensor.graph.basic import Constant
 from pytensor.tensor.basic import ARange, Eye
 
 import pytensor_compat as pc
-from tests.support import PY, function, loop
+from tests.support import PY, function, loop, quick
 
 # On 2.38, stock's fused reductions are wrong in Python.
 REFERENCE = PY.excluding("local_careduce_fusion")
@@ -60,7 +60,7 @@ def assert_all_close(ours, stock, rtol=1e-9):
 
 
 @pytest.mark.parametrize("lib", [np, pt], ids=["numpy", "pytensor"])
-@pytest.mark.parametrize("n", [420, 1000])
+@pytest.mark.parametrize("n", quick([420, 1000], 420))
 @pytest.mark.parametrize("name", GRAPHS)
 def test_no_large_constant_is_kept_and_values_equal_stocks(name, n, lib):
     inputs, outputs, values = case(name, lib, n)

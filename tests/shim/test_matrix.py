@@ -120,6 +120,10 @@ def read_fn(x, outputs):
             assert op.fn is not None
 
 
+# Numba's first call takes seconds, so it is made on one line of each kind: mutable and frozen.
+CALLED = ("JAX", "NUMBA") if lines.VERSION in ("2.38.3", "3.4.1") else ("JAX",)
+
+
 def compile_with(mode):
     def action(x, outputs):
         try:
@@ -127,8 +131,7 @@ def compile_with(mode):
         except NotImplementedError:
             assert mode == "JAX"  # It has no minimize, root or ScalarLoop.
             return None
-        # FAST_RUN is Numba again on most lines, and the Python mode leaves inner graphs to it.
-        return compiled(VALUE) if mode in ("NUMBA", "JAX") else None
+        return compiled(VALUE) if mode in CALLED else None
 
     return action
 

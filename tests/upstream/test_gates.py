@@ -99,7 +99,7 @@ def test_a_feature_that_fails_half_way_leaves_no_patch(told, monkeypatch):
     [
         (gates.COMPILES, "shim.compiling"),
         (gates.C_LOOP_IMPORT, "fixes.c_loop_import"),
-        (gates.LATE_FOLDING, "late_folding.algebra"),
+        (gates.LATE_FOLDING, "late_folding.passes"),
         (gates.RANDOM_GRADIENTS, "fixes.random_gradients"),
         (gates.UNUSED_OUTPUTS, "fixes.unused_outputs"),
     ],
