@@ -1,218 +1,205 @@
-"""A kernel, which many functions share, and its binding to one function's constants."""
+"""One function's machine code: found or made for each memory layout of its arguments."""
 
 from __future__ import annotations
 
 import functools
-import pickle
-import warnings
-import weakref
-from collections.abc import Sequence
-from hashlib import sha256
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
-import numba
-from numba.core import cgutils
-from numba.core.caching import NullCache
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher
+from pytensor.graph.basic import Apply
+from pytensor.graph.fg import FunctionGraph
 
 from frozen_graph.graph import FrozenFunctionGraph
-from pytensor_compat.cache import report
-from pytensor_compat.cache.store import Store
+from frozen_graph.payload import Payload
+from pytensor_compat.cache import key, memory, report
+from pytensor_compat.cache.lookup import Found, look_up
+from pytensor_compat.cache.misses import explain_miss
 from pytensor_compat.collector import collecting_less
-from pytensor_compat.conversion.model import Body
-from pytensor_compat.conversion.thawing import mutable_graph
-from pytensor_compat.kernels import hidden_arguments, machine_code
-from pytensor_compat.ops import outer_mode
+from pytensor_compat.conversion.describing import describe
+from pytensor_compat.conversion.payloads import type_in
+from pytensor_compat.kernels import arguments, keys
+from pytensor_compat.kernels.arguments import Signature
+from pytensor_compat.kernels.binding import Binding, Constants
+from pytensor_compat.kernels.pieces import Library
+from pytensor_compat.kernels.program import Program
+from pytensor_compat.upstream import numba_backend
+from pytensor_compat.upstream.numba_layout import Kind
 
 
-def _function(
-    name: str, parameters: Sequence[str], body: Sequence[str], scope: dict[str, Any]
-) -> Any:
-    scope["__name__"] = __name__
-    exec("\n    ".join([f"def {name}({', '.join(parameters)}):", *body]), scope)
-    return scope.pop(name)
+def _size(program: Program | None) -> int:
+    return sum(len(code.content) for code in program.codes) if program else 0
 
 
-def _names(prefix: str, count: int) -> list[str]:
-    return [f"{prefix}{index}" for index in range(count)]
+class _Absent(Exception):
+    """The cache has no such entry, and it is too soon to make one."""
 
 
-class _StoredCode(NullCache):
-    """The cache that Numba's dispatcher asks: one entry, with code for each signature."""
-
-    def __init__(self, kernel: Kernel, store: Store, name: str, code: dict[str, bytes]) -> None:
-        self.kernel, self.store, self.name, self.code = weakref.proxy(kernel), store, name, code
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            if (content := self.code.get(repr(signature))) is not None:
-                if (result := machine_code.loads(content, context)) is not None:
-                    return result
-        except Exception:
-            pass  # Whatever is wrong with an entry, it is only a miss.
-        if self.code:
-            self.kernel.note(report.MISS, "no stored code fits these arguments' memory layout")
-        self.kernel.generate()
-        return None
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        machine_code.fill_slots(result)
-        try:
-            content = machine_code.dumps(result)
-        except (pickle.PicklingError, TypeError, AttributeError):
-            content = None
-        if content is None:
-            self.kernel.note(report.BYPASS, "not stored: the code holds an address or an object")
-            return
-        self.code[repr(signature)] = content
-        self.store.write(self.name, pickle.dumps(self.code))
+def _absent() -> None:
+    raise _Absent
 
 
-class Kernel(CPUDispatcher):
-    """The dispatcher for a general graph. It takes a table's address, and the inputs.
+class Kernel:
+    """Code is made when it is first needed, under the flags of the moment of linking.
 
-    Source is generated only when a signature has no stored machine code.
+    Parameters
+    ----------
+    graph
+        The general form of ``fgraph``. Its last inputs stand for ``constants``.
     """
 
-    def __init__(self, graph: FrozenFunctionGraph, hidden_types: Sequence[Any]) -> None:
-        self.graph, self.hidden_types = graph, hidden_types
-        self.record: report.Record | None = None
-        self.stock_key: str | None = None
-        self._named_rewrites = outer_mode.current()
-        self.parameters = _names("x", len(graph.inputs) - len(hidden_types))
-        hidden = _names("c", len(hidden_types))
-        # Numba finds the types of one tuple sooner than those of as many arguments.
-        body = [f"{', '.join(['table', *self.parameters])}, = arguments"]
-        body += [f"{', '.join(hidden)}, = read_constants(table)"] if hidden else []
-        body.append(f"return body({', '.join(self.parameters + hidden)})")
-        function = _function("frozen_kernel", ["*arguments"], body, {})
-        options = {"nopython": True, "no_cfunc_wrapper": True}
-        super().__init__(function, {}, options, machine_code.Compiler)
+    def __init__(
+        self,
+        fgraph: FunctionGraph,
+        graph: FrozenFunctionGraph,
+        constants: Constants,
+        record: report.Record,
+    ) -> None:
+        self.fgraph, self.graph, self.constants, self.record = fgraph, graph, constants, record
+        self.types = [type_in(given.type) for given in graph.inputs[: len(fgraph.inputs)]]
+        self.moment = keys.Moment()
+        #: Told of the function that suits the latest arguments.
+        self.on_choice: Callable[[Callable[..., Any]], None] = lambda function: None
+        self._programs: dict[Signature, Program | None] = {}
+        self._bindings: dict[Signature, Binding] = {}
+        self._functions: dict[tuple[Any, ...], Callable[..., Any]] = {}
+        self._announced: tuple[Signature, report.Step] | None = None
 
-    def generate(self) -> list[warnings.WarningMessage]:
-        """Generate the source, by stock's own means, once. Returns what that warned of."""
-        from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
+    def _own_nodes(self, provenance: keys.Provenance) -> dict[Payload, list[Apply]]:
+        found: dict[Payload, list[Apply]] = {}
+        if provenance.of_graph(self.graph).is_users:
+            for node in self.fgraph.apply_nodes:
+                if provenance.of_op(op := describe(node.op).payload).is_users:
+                    found.setdefault(op, []).append(node)
+        return found
 
-        scope = self.py_func.__globals__
-        if "body" in scope:
-            return []
-        with (
-            warnings.catch_warnings(record=True) as caught,
-            outer_mode.inherited(self._named_rewrites),
-        ):
-            body, self.stock_key = numba_funcify_and_cache_key(mutable_graph(Body(self.graph)))
-        scope.update(body=body, read_constants=hidden_arguments.reader(self.hidden_types))
-        return caught
+    def _key(self, signature: Signature, library: Library) -> key.Key | None:
+        """None if the graph has code that must be run afresh."""
+        sources = library.provenance.of_graph(self.graph)
+        rewrites = library.rewrites if sources.rewrites else {}
+        if sources.is_users or rewrites is None:
+            return None
+        request = keys.Request(self.graph, signature, sources, rewrites, library.surroundings)
+        return key.Key.of(request, keys.INGREDIENTS)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _generated, (self.graph, self.hidden_types)
+    def _look_up(self, name: key.Key, compute: Callable[[], Program | None]) -> Found[Any]:
+        """The entry is None for a graph whose program has live parts."""
+        return look_up(f"{name.digest}.kernel", compute, _size, self.graph.portable)
 
-    def keep_in(self, store: Store, name: str, code: dict[str, bytes]) -> None:
-        self._cache = _StoredCode(self, store, name, code)
+    def announce(self, signature: Signature) -> None:
+        """Report whether there is code for the likely arguments, without compiling any.
 
-    def is_kept_in(self, store: Store) -> bool:
-        """Whether new code would go to this folder. Asking counts as a use of the entry."""
-        cache = self._cache
-        if not isinstance(cache, _StoredCode) or cache.store.folder != store.folder:
-            return False
-        if cache.code and not store.touch(cache.name):
-            store.write(cache.name, pickle.dumps(cache.code))
-        return True
+        A user's code is the exception: stock runs that while it links, and so do we.
+        """
+        name = self._key(signature, Library())
+        try:
+            found = name and self._look_up(name, _absent)
+        except _Absent:
+            self._note(signature, report.MISS, name)
+            return
+        if found and found.entry is not None:
+            self._programs[signature] = found.entry
+            self._note(signature, found.outcome)
+        else:
+            self._programs[signature] = self._program(signature)
 
-    def keep_in_stock_cache(self) -> None:
-        """Without a folder of ours, be no worse than stock: use Numba's cache."""
-        from pytensor import config
-        from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
+    def _note(self, signature: Signature, outcome: str, reason: str | key.Key | None = "") -> None:
+        """A function has one step, which tells of the latest code that it needed.
 
-        parts = (
-            self.stock_key,
-            self.hidden_types,
-            config.numba__fastmath,
-            hidden_arguments.VERSION,
-        )
-        CACHED_SRC_FUNCTIONS[self.py_func] = sha256(repr(parts).encode()).hexdigest()
-        self.enable_caching()
+        A key for ``reason`` is one that missed.
+        """
+        steps, (announced, step) = self.record.steps, self._announced or (None, None)
+        if step is not None and (announced, step.outcome) == (signature, outcome):
+            return
+        if isinstance(reason, key.Key):
+            on_disk = memory.store is not None and self.graph.portable
+            reason = explain_miss("kernel", reason, self.graph, on_disk)
+        self._announced = signature, report.Step("kernel", outcome, reason or "")
+        if step in steps:
+            steps.remove(step)
+        steps.append(self._announced[1])
 
-    def note(self, outcome: str, reason: str) -> None:
-        if self.record is not None:
-            self.record.steps.append(report.Step("kernel", outcome, reason))
+    def _program(self, signature: Signature) -> Program | None:
+        """None if the function has to take the stock path."""
+        made: list[Program] = []
 
-    def _compilation_chain_init_hook(self) -> None:
-        """Compiling loads Numba's extensions anyway, and running stored code needs none."""
+        def assemble() -> Program | None:
+            driver = import_module("pytensor_compat.kernels.driver")  # A hit needs none of it.
+            library.own_nodes = self._own_nodes(library.provenance)
+            made.append(driver.assemble(self.graph, signature, self.constants.kinds, library))
+            return None if made[0].live else made[0]
 
-    def compile(self, signature: Any) -> Any:
-        with report.compiling("a kernel", self.record) as (record, _), collecting_less():
-            with record.timing("Numba"):
-                return super().compile(signature)
+        try:
+            library = Library()
+            name = self._key(signature, library)
+            found = self._look_up(name, assemble) if name else None
+            if found and found.entry is not None and not made:
+                self._note(signature, found.outcome)
+                return found.entry
+            if not made:
+                assemble()
+        except Exception as error:
+            self._note(signature, report.BYPASS, f"it could not be built from pieces: {error!r}")
+            return None
+        if found and found.outcome == report.MISS:
+            self._note(signature, report.MISS, name)
+        else:
+            outcome = library.outcomes[made[0].driver.name]
+            self._note(signature, outcome, "an op in it is run or compiled afresh each time")
+        self.record.steps.append(library.summary())
+        return made[0]
 
-
-def _generated(graph: FrozenFunctionGraph, hidden_types: Sequence[Any]) -> Kernel:
-    kernel = Kernel(graph, hidden_types)
-    kernel.generate()
-    return kernel
-
-
-class BoundKernel(functools.partial[Any]):
-    """What ``fn.vm.jit_fn`` is: callable with the stock signature, from Python and from Numba."""
-
-    table: hidden_arguments.Table
-    func: Kernel
-
-    @classmethod
-    def of(cls, kernel: Kernel, table: hidden_arguments.Table) -> BoundKernel:
-        bound = cls(kernel, table.address)
-        bound.table = table
-        return bound
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return BoundKernel.of, (self.func, self.table)
+    def binding(self, signature: Signature) -> Binding | None:
+        if signature not in self._bindings:
+            with report.compiling("a kernel", self.record) as (record, _), collecting_less():
+                with record.timing("Numba"), self.moment.restored():
+                    if signature not in self._programs:
+                        self._programs[signature] = self._program(signature)
+                    if (program := self._programs[signature]) is None:
+                        return None
+                    try:
+                        self._bindings.setdefault(signature, Binding(program, self.constants))
+                    except LookupError:
+                        self._programs[signature] = None
+                        self._note(signature, report.BYPASS, str(error))
+                        return None
+        return self._bindings[signature]
 
     @functools.cached_property
-    def dispatcher(self) -> Any:
-        """An ordinary Numba function that calls the kernel by its address.
+    def stock(self) -> Any:
+        with self.moment.restored():
+            return numba_backend.stock_function(self.fgraph)
 
-        Linking the kernel in would have LLVM optimize all of it again.
-        """
-        kernel, table = self.func, self.table
+    @functools.cached_property
+    def _written(self) -> set[int]:
+        return arguments.written_inputs(self.fgraph)
 
-        def call(typing_context: Any, arguments: Any) -> Any:
-            own = list(map(numba.types.unliteral, arguments))
-            types = (numba.types.BaseTuple.from_types([numba.types.intp, *own]),)
-            with global_compiler_lock:
-                kernel.compile(types)
-            result = kernel.overloads[types]
-            returned = result.signature.return_type
+    def fits(self, signature: Sequence[Kind]) -> bool:
+        """Whether values of these kinds are of the inputs' types."""
 
-            def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-                convention = context.call_conv
-                code = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
-                # Dynamic addresses: Numba must never cache the caller.
-                pointer = context.add_dynamic_addr(builder, code, "frozen kernel")
-                callee = builder.bitcast(
-                    pointer, convention.get_function_type(returned, types).as_pointer()
-                )
-                given = [cgutils.intp_t(table.address), *cgutils.unpack_tuple(builder, values[0])]
-                packed = [context.make_tuple(builder, types[0], given)]
-                status, value = convention.call_function(builder, callee, returned, types, packed)
-                with cgutils.if_unlikely(builder, status.is_error):
-                    convention.return_status_propagate(builder, status)
-                return value
+        def outline(kind: Kind | None) -> Kind | None:
+            return kind._replace(layout="C") if kind and kind.is_array else kind
 
-            return returned(numba.types.Tuple(own)), generate
+        return list(map(outline, signature)) == list(map(arguments.likely_kind, self.types))
 
-        packed = "".join(f"{name}, " for name in kernel.parameters)
-        scope = {"call": numba.extending.intrinsic(call)}
-        function = _function(
-            "call_frozen_kernel", kernel.parameters, [f"return call(({packed}))"], scope
-        )
-        return numba.njit(function, no_cfunc_wrapper=True)
-
-    @property
-    def _numba_type_(self) -> Any:
-        return self.dispatcher._numba_type_
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "table":
-            raise AttributeError(name)
-        return getattr(self.dispatcher, name)
+    def __call__(self, *given: Any) -> Any:
+        """The slow way in, for arguments unlike the latest."""
+        if len(given) != len(self.types):
+            return self.stock(*given)
+        prepared = [
+            arguments.prepared(self.types[i], v, i in self._written) for i, v in enumerate(given)
+        ]
+        values, kinds = [value for value, _ in prepared], tuple(kind for _, kind in prepared)
+        if None in kinds:
+            return self.stock(*given)
+        if (binding := self.binding(kinds)) is None:  # type: ignore[arg-type]
+            self.on_choice(self.stock)
+            return self.stock(*given)
+        classes = tuple(map(type, values))
+        if (function := self._functions.get((kinds, classes))) is None:
+            function = binding.for_python(classes, self._written, self)
+            self._functions[kinds, classes] = function
+        # The class of a sparse matrix does not tell its kind, so it always comes this way.
+        if not any(map(arguments.is_sparse, self.types)):
+            self.on_choice(function)
+        return function(*values)

@@ -1,164 +1,110 @@
-"""The Numba linker under the shim: find the kernel for a graph, or make it."""
+"""The Numba linker under the shim: what it gives for a graph."""
 
 from __future__ import annotations
 
-import sys
-import warnings
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any
 
-import attrs
-import llvmlite
-import numba
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 from pytensor import config
+from pytensor.graph.basic import Variable
+from pytensor.graph.destroyhandler import DestroyHandler
 from pytensor.graph.fg import FunctionGraph
-from pytensor.scalar.basic import ScalarType
-from pytensor.tensor.random.type import RandomGeneratorType
-from pytensor.tensor.type import TensorType
 
-from pytensor_compat.cache import environment, key, memory, report
-from pytensor_compat.cache.fingerprint import UnkeyableError
+from frozen_graph.graph import FrozenFunctionGraph
+from pytensor_compat.cache import report
 from pytensor_compat.cache.lookup import Bypass
-from pytensor_compat.cache.misses import explain_miss
-from pytensor_compat.conversion.op_state import attributes_of
 from pytensor_compat.conversion.payloads import type_in
-from pytensor_compat.conversion.provenance import package_of
-from pytensor_compat.kernels.hidden_arguments import Table
-from pytensor_compat.kernels.kernel import BoundKernel, Kernel
-from pytensor_compat.ops import outer_mode
-from pytensor_compat.options import in_force
+from pytensor_compat.conversion.thawing import instantiate, new_inputs
+from pytensor_compat.kernels import keys
+from pytensor_compat.kernels.arguments import Signature, likely_kind
+from pytensor_compat.kernels.binding import Constants
+from pytensor_compat.kernels.kernel import Kernel
 from pytensor_compat.parameters.kernel_inputs import generalize
-from pytensor_compat.upstream import lines
-
-_DISPATCH = "pytensor.link.numba.dispatch.basic"
-_MOST_ARGUMENTS = 900  # Numba refuses a tuple of over 1000.
-# Numba's settings that change the code which it emits.
-_NUMBA_SETTINGS = (
-    "BOUNDSCHECK DEBUGINFO_DEFAULT DEBUG_NRT ENABLE_AVX LLVM_REFPRUNE_PASS LOOP_VECTORIZE "
-    "NRT_STATS OPT SLP_VECTORIZE USING_SVML"
-)
+from pytensor_compat.upstream import numba_backend, numba_runtime
+from pytensor_compat.upstream.numba_layout import GENERATOR
 
 
-@attrs.define(slots=False)
-class _Request(key.Subject):
-    hidden_types: list[Any]
+class BoundKernel(functools.partial[Any]):
+    """What ``fn.vm.jit_fn`` is: callable with the stock signature, from Python and from Numba.
+
+    As a ``partial``, it passes a call on to the machine code without a Python frame.
+    """
+
+    kernel: Kernel
+
+    @classmethod
+    def of(cls, kernel: Kernel) -> BoundKernel:
+        bound = cls(kernel)
+        bound.kernel, kernel.on_choice = kernel, bound._switch_to
+        return bound
+
+    def _switch_to(self, function: Callable[..., Any]) -> None:
+        self.__setstate__((function, (), {}, vars(self)))  # type: ignore[attr-defined]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.kernel.graph, self.kernel.constants)
+
+    @functools.cached_property
+    def dispatcher(self) -> Any:
+        """An ordinary Numba function that calls the driver by its address."""
+        lowering, kernel = import_module("pytensor_compat.upstream.numba_lowering"), self.kernel
+
+        def find(kinds: Signature) -> Any:
+            kinds = tuple(GENERATOR if kind.dtype == GENERATOR.dtype else kind for kind in kinds)
+            if kernel.fits(kinds) and (binding := kernel.binding(kinds)):
+                return lowering.Callee(binding.driver, binding.table, binding.results)
+            return kernel.stock
+
+        return lowering.calling(len(kernel.types), find)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != numba_runtime.TYPE_ATTRIBUTE and (name.startswith("_") or name == "kernel"):
+            raise AttributeError(name)
+        return getattr(self.dispatcher, name)
 
 
-def _machine(request: _Request) -> key.Parts:
-    target, model, features = cpu_target.target_context.codegen().magic_tuple()
-    settings = {name: getattr(numba.config, name, None) for name in _NUMBA_SETTINGS.split()}
-    releases = {"numba": numba.__version__, "llvmlite": llvmlite.__version__}
-    return {"target": target, "CPU": model, "CPU features": features, **settings, **releases}
+def _unpickled(graph: FrozenFunctionGraph, constants: Constants) -> Any:
+    inputs = new_inputs(graph, nominal=False)
+    count = len(inputs) - len(constants.values)
+    pairs = zip(inputs[count:], constants.values, strict=True)
+    hidden = [given.type.make_constant(given.type.filter(value)) for given, value in pairs]
+    outputs = instantiate(graph, [*inputs[:count], *hidden]).outputs
+    fgraph = FunctionGraph(inputs[:count], outputs, clone=False)
+    fgraph.attach_feature(DestroyHandler())
+    return BoundKernel.of(Kernel(fgraph, graph, constants, report.Record("a copy of a kernel")))
 
 
-def _implementations(request: _Request) -> key.Parts:
-    """The Numba implementations that anyone but PyTensor has registered for this graph's ops."""
-    module, found = sys.modules.get(_DISPATCH), {}
-    if module is None:
-        return {}
-    things = [node.op.value.thing for body in request.graph.nested() for node in body.nodes]
-    for thing in things:  # The list grows by the ops that other ops wrap.
-        state = thing.state if hasattr(thing, "built") else attributes_of(thing)
-        things += [state[name] for name in ("core_op", "scalar_op") if name in state]
-    classes = {base for thing in things for base in getattr(thing, "cls", type(thing)).__mro__}
-    for name, dispatcher in vars(module).items():
-        for cls, handler in (
-            getattr(dispatcher, "registry", {}).items() if callable(dispatcher) else ()
-        ):
-            handler = getattr(handler, "__wrapped__", handler)
-            if cls in classes and package_of(handler) not in ("pytensor", "pytensor_compat"):
-                found[f"{name} of {cls.__name__}"] = handler
-    return {name: request.digest_of(found[name]) for name in sorted(found)}
-
-
-def _link_time_rewrites(request: _Request) -> key.Parts:
-    """Before 3.1, generating code for an inner graph rewrites it first."""
-    if not lines.LEGACY:
-        return {}
-    options = in_force()
-    settings = (outer_mode.current(), options and options.late_folding, config.mode)
-    return {**key.registered_rewrites(request), "named in the mode": request.digest_of(settings)}
-
-
-INGREDIENTS: dict[str, Callable[[Any], key.Parts]] = {
-    "graph": lambda request: {"digest": request.graph.digest},
-    "hidden arguments": lambda request: {"types": request.hidden_types},
-    "user code": key.user_code,
-    "implementations": _implementations,
-    "rewrites": _link_time_rewrites,
-    "config": lambda request: environment.flags(uses_c=False),
-    "machine": _machine,
-    "versions": key.versions,
-}
-
-
-def _check(fgraph: FunctionGraph) -> None:
-    if numba.config.DISABLE_JIT or not config.numba__cache:
+def _kernel(fgraph: FunctionGraph, record: report.Record) -> Kernel:
+    if numba_runtime.settings()["DISABLE_JIT"] or not config.numba__cache:
         raise Bypass("Numba's JIT or its cache is turned off")
-    for variable in (*fgraph.inputs, *fgraph.outputs):
-        if type(variable.type) not in (TensorType, ScalarType, RandomGeneratorType):
-            raise Bypass(f"an input or output has the type {variable.type}")
-
-
-def _new_kernel(request: _Request) -> Kernel:
-    kernel = Kernel(request.graph, request.hidden_types)
+    if not fgraph.outputs:
+        raise Bypass("it has no outputs")
+    for given in fgraph.inputs:
+        if likely_kind(given.type) is None:
+            raise Bypass(f"an input has the type {given.type}")
+    if keys.Provenance().of_class(FunctionGraph).is_users or numba_backend.is_replaced():
+        raise Bypass("the way in which Numba's backend compiles a graph has been replaced")
     try:
-        caught = kernel.generate()
+        graph, values = generalize(fgraph)
     except Exception as error:
-        raise Bypass(f"code for unknown lengths could not be generated: {error!r}") from error
-    if kernel.stock_key is None:
-        raise Bypass("an op runs in object mode, or its implementation has no cache key")
-    for warning in caught:
-        warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
-    return kernel
+        raise Bypass(f"the graph does not freeze: {error!r}") from error
+    kinds = [likely_kind(type_in(given.type)) for given in graph.inputs[len(fgraph.inputs) :]]
+    return Kernel(fgraph, graph, Constants(values, kinds), record)  # type: ignore[arg-type]
 
 
-def _find(request: _Request) -> tuple[Kernel, str, str]:
-    try:
-        name = key.Key.of(request, INGREDIENTS)
-    except UnkeyableError as error:
-        raise Bypass(str(error)) from error
-    store, file = memory.store if request.portable else None, f"{name.digest}.kernel"
-    known = memory.kernels.get(name.digest)
-    if isinstance(known, str):
-        raise Bypass(known)
-    if known is not None and (store is None or known.is_kept_in(store)):
-        return known, report.HIT, ""
-    if store is not None and (code := memory.load(file, {})):
-        kernel, outcome, reason = Kernel(request.graph, request.hidden_types), report.DISK_HIT, ""
-    else:
-        try:
-            kernel, code, outcome = _new_kernel(request), {}, report.MISS
-        except Bypass as bypass:
-            memory.kernels.put(name.digest, str(bypass))
-            raise
-        reason = explain_miss("kernel", name, request.graph, store is not None)
-    if store is not None:
-        kernel.keep_in(store, file, code)
-    else:
-        kernel.keep_in_stock_cache()
-    memory.kernels.put(name.digest, kernel)
-    return kernel, outcome, reason
-
-
-def bound_kernel(fgraph: FunctionGraph) -> BoundKernel | None:
+def bound_kernel(
+    fgraph: FunctionGraph, storage: Mapping[Variable, list[Any]] | None = None
+) -> BoundKernel | None:
     """The compiled form of a graph, or None if it has to take the stock path."""
-    with report.compiling("a graph") as (record, _), global_compiler_lock:
+    with report.compiling("a graph") as (record, _):
         try:
-            _check(fgraph)
-            try:
-                graph, values = generalize(fgraph)
-            except Exception as error:
-                raise Bypass(f"the graph does not freeze: {error!r}") from error
-            if len(graph.inputs) > _MOST_ARGUMENTS:
-                raise Bypass("it has too many inputs and constants")
-            table = Table(values, [type_in(i.type) for i in graph.inputs[len(fgraph.inputs) :]])
-            kernel, outcome, reason = _find(_Request(graph, table.types))
+            kernel = _kernel(fgraph, record)
         except Bypass as bypass:
             record.steps.append(report.Step("kernel", report.BYPASS, str(bypass)))
             return None
-        kernel.record = record
-        kernel.note(outcome, reason)
-        return BoundKernel.of(kernel, table)
+        # Shared variables have their values already.
+        likely = [likely_kind(v.type, (storage or {}).get(v, [None])[0]) for v in fgraph.inputs]
+        kernel.announce(tuple(likely))  # type: ignore[arg-type]
+        return BoundKernel.of(kernel)

@@ -1,148 +1,189 @@
-"""A compiled function as bytes, and back, without Numba's compiler.
-
-Numba's own cache first imports and registers every implementation that it has, and then
-parses the function's bitcode. Running the code needs neither.
-"""
+"""From LLVM modules to object files, and from those into this process."""
 
 from __future__ import annotations
 
 import ctypes
-import pickle
-import re
-import uuid
-from typing import Any, NamedTuple
+import functools
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
-from llvmlite import ir
-from numba.core import compiler, serialize
-from numba.core.codegen import JITCodeLibrary
-from numba.core.environment import Environment, lookup_environment
-from numba.core.runtime import rtsys
 
-from pytensor_compat.kernels import scipy_symbols
-
-# PyTensor keeps a SciPy function's address in a private global, and fills it in on the first
-# call by compiling an object-mode block. We export those globals, and fill them on loading.
-_PRIVATE_SLOT = re.compile(r"_ptr_cache_(scipy\..*?)(\.\d+)*")
-_EXPORTED_SLOT = re.compile(r"frozen_graph_slot\|(.*)\|.*")
+from pytensor_compat.upstream import numba_runtime
+from pytensor_compat.upstream.numba_layout import Kind
 
 
-class _Library(JITCodeLibrary):
-    def _optimize_final_module(self) -> None:
-        for variable in self._final_module.global_variables:
-            if found := _PRIVATE_SLOT.fullmatch(variable.name):
-                variable.name = f"frozen_graph_slot|{found[1]}|{uuid.uuid4().hex}"
-                variable.linkage = "external"
-        super()._optimize_final_module()
+class Bitcode(NamedTuple):
+    """A scalar op, to be inlined. ``environments`` has pickled constants, by their global."""
 
-
-class Compiler(compiler.Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = _Library(self.state.targetctx.codegen(), function.__name__)
-        self.state.library.enable_object_caching()
-        return super().compile_extra(function)
-
-
-class _Stored(NamedTuple):
     name: str
-    code: bytes
-    description: Any
-    signature: Any
-    environments: list[tuple[str, list[Any]]]
-    imports: list[str]
-    slots: list[str]
-    initializers: list[Any]
+    content: bytes
+    environments: dict[str, bytes]
+    results: tuple[Kind, ...]
+    may_fail: bool
 
 
-def _globals(result: Any) -> list[Any]:
-    module = result.library._final_module
-    return [*module.functions, *module.global_variables]
+class Code(NamedTuple):
+    """An object file. It exports ``name``, or names that start with it.
+
+    Attributes
+    ----------
+    environments, slots
+        The globals to fill in on loading: with pickled constants, and with SciPy's functions.
+    """
+
+    name: str
+    content: bytes
+    imports: tuple[str, ...]
+    environments: dict[str, bytes]
+    slots: dict[str, str]
+    results: tuple[Kind, ...]
 
 
-def _slots(result: Any) -> list[str]:
-    variables = result.library._final_module.global_variables
-    return [v.name for v in variables if _EXPORTED_SLOT.fullmatch(v.name)]
+class Fresh(NamedTuple):
+    """Code for one function alone, and the Numba function whose addresses it may hold."""
+
+    code: Code
+    source: object
 
 
-def fill_slots(result: Any, slots: list[str] | None = None) -> None:
-    for slot in _slots(result) if slots is None else slots:
-        target = scipy_symbols.address_of(slot.split("|")[1])
-        address = result.codegen._engine.get_global_value_address(slot)
-        if target and address:  # An empty slot still fills itself, the slow way.
-            ctypes.c_void_p.from_address(address).value = target
+def _isolate(
+    module: llvm.ModuleRef, name: str, environments: Mapping[str, bytes]
+) -> dict[str, bytes]:
+    """Hide all but the entry points: another process gives Numba's names to other functions."""
+    renamed = {}
+    for function in module.functions:
+        if not function.is_declaration and not function.name.startswith(name):
+            function.linkage = "internal"
+    for variable in module.global_variables:
+        if variable.name in environments:
+            own = f"{name}.environment{len(renamed)}"
+            renamed[own] = environments[variable.name]
+            # It is dropped if unused, yet not taken to be always null.
+            variable.name, variable.linkage = own, "linkonce_any"
+        elif not variable.is_declaration and not variable.name.startswith("llvm."):
+            variable.linkage = "internal"
+    return renamed
 
 
-def dumps(result: Any) -> bytes | None:
-    """None if the code holds an address, which would mean nothing to another process."""
-    library = result.library
-    if library.has_dynamic_globals or result.objectmode or result.lifted:
-        return None
-    result.fndesc.typemap = result.fndesc.calltypes = None
-    symbols = _globals(result)
-    environments = [lookup_environment(symbol.name) for symbol in symbols]
-    stored = _Stored(
-        library.name,
-        library._get_compiled_object(),
-        result.fndesc,
-        result.signature,
-        [(e.env_name, list(e.consts)) for e in environments if e is not None],
-        [s.name for s in symbols if s.is_declaration and not s.name.startswith("llvm.")],
-        _slots(result),
-        list(result.reload_init or ()),
-    )
-    return serialize.dumps(tuple(stored))
+def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, effort: int) -> None:
+    """With an effort of 0, only drop what is unused."""
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    settings = numba_runtime.settings()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=min(effort, settings["OPT"]))
+    tuning.loop_vectorization = effort == 3 and bool(settings["LOOP_VECTORIZE"])
+    tuning.slp_vectorization = effort == 3 and bool(settings["SLP_VECTORIZE"])
+    builder = llvm.create_pass_builder(machine, tuning)
+    passes = builder.getModulePassManager() if effort else llvm.create_new_module_pass_manager()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.add_strip_dead_prototype_pass()
+    passes.run(module, builder)
 
 
-# Machine code is never unloaded, and other code may come to share its functions.
-_environments: dict[str, Environment] = {}
+@functools.cache
+def _machine(processor: tuple[str, ...], effort: int) -> llvm.TargetMachine:
+    return numba_runtime.target_machine(effort)
 
 
-def _environment(name: str, constants: list[Any]) -> Environment:
-    environment = lookup_environment(name)
-    if environment is None:
-        # Only object mode reads a function's globals, so its module need not be imported.
-        environment = Environment({"__name__": __name__})
-        environment.consts[:], environment.env_name = constants, name
-        Environment._memo[name] = environment
-    return _environments.setdefault(name, environment)
+def _current_machine(effort: int) -> llvm.TargetMachine:
+    return _machine(tuple(numba_runtime.processor().values()), effort)
 
 
-def _can_link(stored: _Stored, context: Any) -> bool:
-    """LLVM ends the process over a symbol that it cannot find, so look first."""
-
-    def missing() -> list[str]:
-        engine = context.codegen()._engine
-        unknown = [s for s in stored.imports if not engine.is_symbol_defined(s)]
-        return [s for s in unknown if not (llvm.address_of_symbol(s) or scipy_symbols.define(s))]
-
-    if missing():
-        context.refresh()
-    return not missing()
+def _surviving(module: llvm.ModuleRef, environments: Mapping[str, bytes]) -> dict[str, bytes]:
+    names = {variable.name for variable in module.global_variables}
+    return {name: constants for name, constants in environments.items() if name in names}
 
 
-def _exports(description: Any) -> bytes:
-    """Bitcode that tells Numba's engine which names the machine code defines."""
-    module = ir.Module()
-    for name in (description.llvm_func_name, description.llvm_cpython_wrapper_name):
-        function = ir.Function(module, ir.FunctionType(ir.VoidType(), []), name)
-        ir.IRBuilder(function.append_basic_block()).ret_void()
-    return llvm.parse_assembly(str(module)).as_bitcode()
+def as_bitcode(
+    name: str, module: llvm.ModuleRef, environments: Mapping[str, bytes], results: Sequence[Kind]
+) -> Bitcode:
+    environments = _isolate(module, name, environments)
+    _optimize(module, _current_machine(3), 2)
+    error = next(iter(module.get_function(name).arguments))
+    may_fail = b"readnone" not in b" ".join(error.attributes)
+    kept = _surviving(module, environments)
+    return Bitcode(name, module.as_bitcode(), kept, tuple(results), may_fail)
 
 
-def loads(content: bytes, context: Any) -> Any:
-    """The compiled function, or None if this process cannot link it."""
-    stored = _Stored(*pickle.loads(content))
-    rtsys.initialize(context)
-    for initialize in stored.initializers:
-        initialize()
-    if not _can_link(stored, context):
-        return None
-    environments = {name: _environment(name, constants) for name, constants in stored.environments}
-    description = stored.description
-    library = (stored.name, "object", (stored.code, _exports(description)))
-    own, others = environments[description.env_name], list(environments.values())
-    result = compiler.CompileResult._rebuild(
-        context, library, description, own, stored.signature, False, (), "", [], others
-    )
-    fill_slots(result, stored.slots)
-    return result
+def as_code(
+    name: str,
+    module: llvm.ModuleRef,
+    environments: Mapping[str, bytes],
+    results: Sequence[Kind],
+    effort: int,
+) -> Code:
+    """Emit a module. ``effort`` is 0 if Numba has optimized it, 1 for glue, and 3 for loops."""
+    environments = _isolate(module, name, environments)
+    machine = _current_machine(min(effort or 3, numba_runtime.settings()["OPT"]))
+    _optimize(module, machine, effort)
+    environments, slots = _surviving(module, environments), {}
+    for variable in module.global_variables:
+        if found := numba_runtime.SCIPY_SLOT.fullmatch(variable.name):
+            variable.name = f"{name}.slot{len(slots)}"
+            slots[variable.name] = found[1]
+        if variable.name in slots or variable.name in environments:
+            variable.linkage = "external"
+    symbols = [s.name for s in (*module.functions, *module.global_variables) if s.is_declaration]
+    imports = tuple(symbol for symbol in symbols if not symbol.startswith(("llvm.", "frozen.")))
+    return Code(name, machine.emit_object(module), imports, environments, slots, tuple(results))
+
+
+def assemble(
+    name: str, text: str, inlined: Iterable[Bitcode], results: Sequence[Kind], effort: int
+) -> Code:
+    module, environments = llvm.parse_assembly(text), {}
+    module.verify()
+    for scalar in inlined:
+        module.link_in(llvm.parse_bitcode(scalar.content))
+        environments.update(scalar.environments)
+    return as_code(name, module, environments, results, effort)
+
+
+class _Process:
+    """The machine code in this process. As with Numba's, none is ever unloaded."""
+
+    def __init__(self) -> None:
+        machine = numba_runtime.target_machine(0)
+        self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        self.loaded: dict[str, list[object]] = {}
+        self.lock = threading.Lock()
+
+
+_process = functools.cache(_Process)
+_creation = threading.Lock()
+
+
+def _this_process() -> _Process:
+    with _creation:
+        return _process()
+
+
+def load(codes: Iterable[Code]) -> None:
+    """Load object files, with which must come all that they call and that is not loaded yet."""
+    process = _this_process()
+    new = {code.name: code for code in codes if code.name not in process.loaded}
+    # Outside the lock, since these may import modules, and those may compile.
+    numba_runtime.require({symbol for code in new.values() for symbol in code.imports})
+    kept, contents = {}, {}
+    for name, code in new.items():
+        made = {k: numba_runtime.environment(v) for k, v in code.environments.items()}
+        kept[name], contents[name] = list(made.values()), {k: id(v) for k, v in made.items()}
+        # A slot that stays empty still fills itself, the slow way.
+        contents[name] |= {k: numba_runtime.scipy_address(v) or 0 for k, v in code.slots.items()}
+    with process.lock:
+        names = [name for name in new if name not in process.loaded]
+        for name in names:
+            process.engine.add_object_file(llvm.ObjectFileRef.from_data(new[name].content))
+        process.engine.finalize_object()
+        for name in names:
+            for variable, value in contents[name].items():
+                address = process.engine.get_global_value_address(variable)
+                ctypes.c_void_p.from_address(address).value = value
+            process.loaded[name] = kept[name]
+
+
+def address_of(symbol: str) -> int:
+    if address := _this_process().engine.get_function_address(symbol):
+        return address
+    raise LookupError(f"{symbol} is not loaded")

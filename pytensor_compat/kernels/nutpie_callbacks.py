@@ -1,84 +1,182 @@
-"""The C callbacks that nutpie compiles around a model's kernels, written with plain loops.
+"""The C callbacks that nutpie's sampler calls, written around a model's drivers.
 
-Its own use array assignment and ``np.isfinite``, which take Numba seconds in every process.
+nutpie has Numba compile its own, which takes seconds in every process.
 """
 
 from __future__ import annotations
 
-import math
-import sys
-from typing import Any
+import ctypes
+import functools
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-import numba
+import numpy as np
 
-#: The releases whose protocol, the status codes below, this module was tested against.
-_TESTED = "0.16."
-_FINE, _WRONG_SIZE = 0, -1
-_LOGP_RAISED, _GRADIENT_NOT_FINITE, _LOGP_NOT_FINITE = 1, 3, 4
-_EXPANSION_RAISED = -2
+from pytensor_compat.kernels import machine_code, runtime
+from pytensor_compat.kernels.assembly import Function, Module
+from pytensor_compat.kernels.binding import Binding
+from pytensor_compat.kernels.body import offsets
+from pytensor_compat.kernels.linking import BoundKernel
+from pytensor_compat.kernels.values import Array, View
+from pytensor_compat.upstream import nutpie_protocol as protocol
+from pytensor_compat.upstream.numba_layout import Kind
 
-
-def _caller(function: Any, user_data: Any, shared_keys: Any, shared_data: Any) -> Any:
-    """nutpie's own way to call ``function`` with the model's shared data."""
-    make = sys.modules["nutpie.compile_pymc"].make_extraction_fn
-    return make(function, shared_data, shared_keys, user_data.dtype)
-
-
-def logp_callback(size: int, *kernel: Any) -> Any:
-    call = _caller(*kernel)
-
-    def callback(given_size: Any, point: Any, gradient: Any, logp: Any, user_data: Any) -> int:
-        if given_size != size:
-            return _WRONG_SIZE
-        try:
-            value, slope = call(numba.carray(point, (size,)), user_data)
-        except Exception:
-            return _LOGP_RAISED
-        if slope.size != size:
-            return _LOGP_RAISED
-        logp[0] = value.item()
-        finite = True
-        for i in range(size):
-            gradient[i] = slope[i]
-            finite &= math.isfinite(gradient[i])
-        if not finite:
-            return _GRADIENT_NOT_FINITE
-        return _FINE if math.isfinite(logp[0]) else _LOGP_NOT_FINITE
-
-    return callback
+_VECTOR, _SCALAR = Kind("float64", 1, "C"), Kind("float64", 0, "C")
 
 
-def expansion_callback(size: int, expanded_size: int, *kernel: Any) -> Any:
-    call = _caller(*kernel)
+class Callback(NamedTuple):
+    """Stands in for what ``numba.cfunc`` returns."""
 
-    def callback(given_size: Any, given_expanded: Any, point: Any, out: Any, user_data: Any) -> int:
-        if given_size != size or given_expanded != expanded_size:
-            return _WRONG_SIZE
-        try:
-            (values,) = call(numba.carray(point, (size,)), user_data)
-        except Exception:
-            return _EXPANSION_RAISED
-        if values.size != expanded_size:
-            return _EXPANSION_RAISED
-        for i in range(expanded_size):
-            out[i] = values[i]
-        return _FINE
-
-    return callback
+    address: int
+    ctypes: Any
+    binding: Binding
 
 
-def _replacing(stock: Any, ours: Any) -> Any:
+class _Model(NamedTuple):
+    """A function of nutpie's: it takes a point, and then shared data that are in a record."""
+
+    size: int
+    function: Any
+    record: np.ndarray
+    keys: Sequence[str]
+    shared: Mapping[str, np.ndarray]
+
+    def binding(self, results: Sequence[Kind]) -> Binding | None:
+        """None if nutpie's own callback has to serve."""
+        arrays = [self.shared[key] for key in self.keys]
+        kinds = (_VECTOR, *(Kind(array.dtype.name, array.ndim, "C") for array in arrays))
+        if not isinstance(self.function, BoundKernel) or not self.function.kernel.fits(kinds):
+            return None
+        binding = self.function.kernel.binding(kinds)
+        found = (
+            [kind._replace(layout="C") for kind in binding.results if kind.is_array]
+            if binding
+            else []
+        )
+        return binding if found == list(results) else None
+
+
+class _Writer:
+    def __init__(self, model: _Model, binding: Binding, parameters: Sequence[str]) -> None:
+        self.model, self.binding, self.name = model, binding, f"frozen.{uuid.uuid4().hex}"
+        self.code = Function(Module(), self.name, parameters, "i64")
+        self.status = self.code.room("i64")
+        self.results: list[Array] = []
+
+    def require(self, given: str, size: int) -> None:
+        with self.code.when(
+            self.code.let(f"icmp ne i64 {given}, {size}"), f"ret i64 {protocol.WRONG_SIZE}"
+        ):
+            pass
+
+    def _argument(self, kind: Kind, data: str, shape: Sequence[str]) -> View:
+        strides = View.dense_strides(self.code, shape, kind)
+        return View(self.code, kind, data, shape, strides)
+
+    def evaluate(self, on_error: int) -> list[Array]:
+        code, (_, *kinds) = self.code, self.binding.program.arguments
+        arguments = [self._argument(_VECTOR, "%point", [str(self.model.size)])]
+        for key, kind in zip(self.model.keys, kinds, strict=True):
+            data, _, shape = (
+                code.let(f"getelementptr i8, ptr %record, i64 {offset}")
+                for offset in protocol.offsets(self.model.record, key)
+            )
+            lengths = [code.load("i64", shape, axis) for axis in range(kind.ndim)]
+            arguments.append(self._argument(kind, code.load("ptr", data), lengths))
+        starts, ends = offsets(array.kind for array in arguments), offsets(self.binding.results)
+        given, results = code.room(f"[{starts[-1]} x i64]"), code.room(f"[{ends[-1]} x i64]")
+        for array, start in zip(arguments, starts, strict=False):
+            array.describe_at(code.word(given, start))
+        code.store("ptr null", error := code.room("ptr"))
+        driver, table = (
+            code.let(f"inttoptr i64 {a} to ptr") for a in (self.binding.driver, self.binding.table)
+        )
+        code.call(driver, *(f"ptr {address}" for address in (error, table, given, results)))
+        with code.when(
+            code.let(f"icmp ne ptr {code.load('ptr', error)}, null"), f"ret i64 {on_error}"
+        ):
+            code.call(runtime.FORGET, f"ptr {code.load('ptr', error)}")
+        pairs = zip(self.binding.results, ends, strict=False)
+        self.results = [Array(code, kind, code.word(results, end)) for kind, end in pairs]
+        code.store(f"i64 {protocol.FINE}", self.status)
+        return self.results
+
+    def require_finite(self, number: str, status: int) -> None:
+        code = self.code
+        size = code.call("llvm.fabs.f64", f"double {number}", returns="double")
+        with code.when(code.let(f"fcmp ueq double {size}, 0x7FF0000000000000")):
+            code.store(f"i64 {status}", self.status)
+
+    def hand_over(self, vector: Array, size: int, on_error: int, if_not_finite: int | None) -> None:
+        code = self.code
+        vector.prepare()
+        with code.when(code.let(f"icmp ne i64 {vector.shape[0]}, {size}"), "br label %exit"):
+            code.store(f"i64 {on_error}", self.status)
+        with code.counting(str(size)) as i:
+            number = vector.read([i])
+            code.store(number.argument, "%out", i)
+            if if_not_finite is not None:
+                self.require_finite(number.operand, if_not_finite)
+
+    def callback(self) -> Callback:
+        code = self.code
+        code.go_to("exit")
+        for array in self.results:
+            code.call(runtime.RELEASE, array.argument)
+        code.do(f"ret i64 {code.load('i64', self.status)}")
+        machine_code.load([machine_code.assemble(self.name, str(code.module), (), (), effort=1)])
+        types = [
+            ctypes.c_uint64 if p.startswith("i64") else ctypes.c_void_p for p in code.parameters
+        ]
+        address = machine_code.address_of(self.name)
+        return Callback(address, ctypes.CFUNCTYPE(ctypes.c_int64, *types)(address), self.binding)
+
+
+def _logp(*arguments: Any) -> Callback | None:
+    model = _Model(*arguments)
+    if (binding := model.binding([_SCALAR, _VECTOR])) is None:
+        return None
+    parameters = ["i64 %size", "ptr %point", "ptr %out", "ptr %logp", "ptr %record"]
+    writer = _Writer(model, binding, parameters)
+    writer.require("%size", model.size)
+    logp, gradient = writer.evaluate(protocol.LOGP_RAISED)
+    writer.code.store((number := logp.read()).argument, "%logp")
+    writer.require_finite(number.operand, protocol.LOGP_NOT_FINITE)
+    writer.hand_over(gradient, model.size, protocol.LOGP_RAISED, protocol.GRADIENT_NOT_FINITE)
+    return writer.callback()
+
+
+def _expansion(size: int, expanded_size: int, *rest: Any) -> Callback | None:
+    model = _Model(size, *rest)
+    if (binding := model.binding([_VECTOR])) is None:
+        return None
+    parameters = ["i64 %size", "i64 %expanded", "ptr %point", "ptr %out", "ptr %record"]
+    writer = _Writer(model, binding, parameters)
+    writer.require("%size", size)
+    writer.require("%expanded", expanded_size)
+    (values,) = writer.evaluate(protocol.EXPANSION_RAISED)
+    writer.hand_over(values, expanded_size, protocol.EXPANSION_RAISED, None)
+    return writer.callback()
+
+
+def _replacing(ours: Callable[..., Callback | None], stock: Any) -> Any:
     def make(*arguments: Any) -> tuple[Any, Any]:
         callback, signature = stock(*arguments)  # This compiles nothing yet.
-        tested = sys.modules["nutpie"].__version__.startswith(_TESTED)
-        return ours(*arguments) if tested else callback, signature
+        return ours(*arguments) or callback, signature
 
     return make
 
 
-def make_logp(stock: Any) -> Any:
-    return _replacing(stock, logp_callback)
+make_logp = functools.partial(_replacing, _logp)
+make_expansion = functools.partial(_replacing, _expansion)
 
 
-def make_expansion(stock: Any) -> Any:
-    return _replacing(stock, expansion_callback)
+def cfunc(stock: Any) -> Any:
+    """``numba.cfunc``, which nutpie applies to the callbacks."""
+
+    def decorator(*arguments: Any, **options: Any) -> Any:
+        compiling = stock(*arguments, **options)
+        return lambda function: function if isinstance(function, Callback) else compiling(function)
+
+    return decorator

@@ -79,7 +79,7 @@ def create(stock: Callable[..., Function]) -> Callable[..., Function]:
 def fgraph_convert(stock: Callable[..., object]) -> Callable[..., object]:
     def wrapper(linker: Linker, fgraph: FunctionGraph, **options: object) -> object:
         if in_force() and (linking := gates.KERNELS.load("pytensor_compat.kernels.linking")):
-            if (kernel := linking.bound_kernel(fgraph)) is not None:
+            if (kernel := linking.bound_kernel(fgraph, options.get("storage_map"))) is not None:
                 return kernel
         return stock(linker, fgraph, **options)
 

@@ -220,7 +220,7 @@ def _scipy_symbols() -> Iterator[Patch]:
 
     if lines.BAKES_SCIPY_POINTERS:
         package, why = "pytensor.link.numba.dispatch", "an address in the code cannot be cached"
-        ours = functools.partial(_later, gates.KERNELS, "kernels.scipy_symbols")
+        ours = functools.partial(_later, gates.KERNELS, "upstream.scipy_symbols")
         yield Patch(f"{package}.scalar", "wrap_cython_function", ours("by_name"), why)
         yield Patch(f"{package}.basic:numba_funcify_and_cache_key", ScalarOp, ours("with_key"), why)
 
@@ -237,6 +237,7 @@ def _nutpie() -> Iterator[Patch]:
     ours = functools.partial(_later, gates.NUTPIE, "kernels.nutpie_callbacks")
     yield Patch(nutpie, targets.NUTPIE_LOGP, ours("make_logp"), why)
     yield Patch(nutpie, targets.NUTPIE_EXPAND, ours("make_expansion"), why)
+    yield Patch("numba", "cfunc", ours("cfunc"), "our callbacks are machine code already")
 
 
 def _verified_nutpie() -> Iterator[Patch]:
@@ -272,7 +273,7 @@ FEATURES = (
         _scipy_symbols,
         "pytensor.link.numba.dispatch",
         "reuse",
-        loads=("kernels.scipy_symbols",),
+        loads=("upstream.scipy_symbols",),
     ),
     Feature(
         gates.NUTPIE, _nutpie, "nutpie.compile_pymc", "reuse", loads=("kernels.nutpie_callbacks",)

@@ -6,6 +6,7 @@ is missing. ``shim.patches.FEATURES`` ties gates to both, and ``shim.switch.stat
 
 from __future__ import annotations
 
+from pytensor_compat.upstream import numba_needs, nutpie_protocol
 from pytensor_compat.upstream.gate import Gate
 
 
@@ -54,7 +55,7 @@ REWRITING = Gate(
 )
 PYMC = Gate("remembered PyMC gradients", after=REWRITING)
 
-KERNELS = Gate("kernels", "numba.core.environment:lookup_environment", after=COMPILES)
-NUTPIE = Gate("nutpie", after=KERNELS)
+KERNELS = Gate("kernels", numba_needs.to_run, after=COMPILES)
+NUTPIE = Gate("nutpie", nutpie_protocol.is_tested, after=KERNELS)
 
 VERIFIED_NUTPIE = Gate("verifying nutpie", after=COMPILES)

@@ -14,7 +14,6 @@ from pytensor.compile.io import Out
 from pytensor.graph.replace import vectorize_graph
 
 import pytensor_compat as pc
-from tests.conversion.test_identity import Scale
 from tests.support import draw, function, last_steps, loop, run_code
 
 pytestmark = pytest.mark.usefixtures("shim")
@@ -91,15 +90,9 @@ def test_jit_fn_pickles_with_its_constants():
     x, data = pt.dscalar("x"), np.random.default_rng(0).normal(size=20)
     original = pytensor.function([x], x * data, mode="NUMBA").vm.jit_fn
     twin = pickle.loads(pickle.dumps(original))
-    assert twin.args != original.args  # The address of its own table.
+    del original
+    gc.collect()
     assert_allclose(twin(np.array(2.0))[0], 2 * data)
-
-
-def test_object_mode_takes_the_stock_path():
-    x = pt.dvector("x")
-    with pytest.warns(UserWarning, match="object mode") as caught:
-        assert function([x], Scale(3)(x), "NUMBA")([1.0]) == 3
-    assert len(caught) == 1 and "object mode" in last_steps()["kernel"].reason
 
 
 def hard_to_cache(folder, seed):

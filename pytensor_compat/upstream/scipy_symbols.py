@@ -1,4 +1,4 @@
-"""SciPy's C functions, found by name when machine code is loaded."""
+"""Before 3.1: SciPy's special functions, called by name so that their callers can be stored."""
 
 from __future__ import annotations
 
@@ -7,33 +7,9 @@ import sys
 from hashlib import sha256
 from typing import Any
 
-import llvmlite.binding
 import numba
 
-SYMBOL_PREFIX = "frozen_graph:"
-_MODULES = {
-    "scipy.lapack": "scipy.linalg.cython_lapack",
-    "scipy.blas": "scipy.linalg.cython_blas",
-    "scipy.special.cython_special": "scipy.special.cython_special",
-}
-
-
-def address_of(name: str) -> int | None:
-    """The address of a function, given as PyTensor names it: ``scipy.lapack.dpotrf``."""
-    module, _, function = name.rpartition(".")
-    try:
-        return numba.extending.get_cython_function_address(_MODULES[module], function)
-    except (KeyError, ValueError):
-        return None
-
-
-def define(symbol: str) -> bool:
-    """Make one of our symbols known to the linker. Returns whether that could be done."""
-    address = symbol.startswith(SYMBOL_PREFIX) and address_of(symbol.removeprefix(SYMBOL_PREFIX))
-    if address:
-        llvmlite.binding.add_symbol(symbol, address)
-    return bool(address)
-
+from pytensor_compat.upstream.numba_runtime import SCIPY_PREFIX, is_defined
 
 _linked = contextvars.ContextVar[list[str] | None]("linked", default=None)
 
@@ -53,8 +29,8 @@ def by_name(stock: Any) -> Any:
         wrapper, linked = stock(function, *arguments), _linked.get()
         exported = sys.modules[function.__module__].__pyx_capi__
         names = [name for name, capsule in exported.items() if capsule is wrapper._keep_alive]
-        symbol = f"{SYMBOL_PREFIX}{function.__module__}.{names[0] if names else ''}"
-        if linked is None or not define(symbol):
+        symbol = f"{SCIPY_PREFIX}{function.__module__}.{names[0] if names else ''}"
+        if linked is None or not is_defined(symbol):
             return wrapper
         linked.append(symbol)
         return _external(symbol, wrapper)

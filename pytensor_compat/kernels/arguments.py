@@ -1,0 +1,83 @@
+"""Which kind of value each of a function's arguments is, told without importing Numba."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.type import Type
+from pytensor.scalar.basic import ScalarType
+from pytensor.tensor.random.type import RandomGeneratorType
+from pytensor.tensor.type import TensorType
+
+from pytensor_compat.upstream.numba_layout import GENERATOR, Kind
+
+Signature = tuple[Kind, ...]
+
+
+def is_sparse(type_: Type) -> bool:
+    return isinstance(type_, TensorType) and hasattr(type_, "format")
+
+
+def likely_kind(type_: Any, value: object = None) -> Kind | None:
+    """The kind of an input, given its value if that is known. None for a type that has none."""
+    if type(type_) is TensorType:
+        flags = getattr(value, "flags", None)
+        if flags is None or flags.c_contiguous:
+            return Kind(type_.dtype, type_.ndim, "C")
+        return Kind(type_.dtype, type_.ndim, "F" if flags.f_contiguous else "A")
+    if type(type_) is ScalarType:
+        return Kind(type_.dtype)
+    if is_sparse(type_):
+        return Kind(f"{type_.format} {type_.dtype}", 0, "other")
+    return GENERATOR if type(type_) is RandomGeneratorType else None
+
+
+def example_of(kind: Kind) -> object:
+    """A value from which Numba can tell the rest of a kind that `likely_kind` only named."""
+    if kind == GENERATOR:
+        return np.random.default_rng(0)
+    form, dtype = kind.dtype.split()
+    return getattr(import_module("scipy.sparse"), f"{form}_matrix")(np.eye(2, dtype=dtype))
+
+
+def _is_plain_sparse(type_: Any, value: Any) -> bool:
+    if type(value).__name__ != f"{type_.format}_matrix" or value.dtype != type_.dtype:
+        return False
+    parts = value.data, value.indices, value.indptr
+    narrow = value.indices.dtype == value.indptr.dtype == np.int32
+    return narrow and all(part.flags.carray for part in parts)
+
+
+def prepared(type_: Any, value: Any, is_written: bool) -> tuple[Any, Kind | None]:
+    """An argument as machine code takes it, and its kind. None if it is not of its type.
+
+    With ``trust_input`` anything may come, and stock compiles for whatever does.
+    """
+    kind = likely_kind(type_)
+    assert kind is not None
+    if kind == GENERATOR:
+        return value, kind if isinstance(value, np.random.Generator) else None
+    if kind.layout == "other":
+        return value, kind if _is_plain_sparse(type_, value) else None
+    array = np.asarray(value)
+    if array.dtype.name != kind.dtype or array.ndim != kind.ndim:
+        return value, None
+    array = np.require(array, kind.dtype, "AW" if is_written else "A")
+    if array.dtype.char != np.dtype(kind.dtype).char:  # C has two names for one width.
+        array = array.view(kind.dtype)
+    return array if kind.is_array else array[()], likely_kind(type_, array)
+
+
+def written_inputs(fgraph: FunctionGraph) -> set[int]:
+    """The inputs that are overwritten, or that a caller may write to through an output."""
+    found, roots = list(fgraph.outputs), set()
+    for node in fgraph.apply_nodes:
+        found += [node.inputs[i] for positions in node.op.destroy_map.values() for i in positions]
+    while found:
+        if (variable := found.pop()) not in roots and (node := variable.owner):
+            found += [node.inputs[i] for i in node.op.view_map.get(variable.index, ())]
+        roots.add(variable)
+    return {position for position, given in enumerate(fgraph.inputs) if given in roots}

@@ -1,0 +1,186 @@
+"""A graph's driver: the one function that calls its pieces in order."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from pytensor.compile.builders import OpFromGraph
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scalar.basic import ScalarOp, ScalarType
+from pytensor.tensor.basic import Join, MakeVector, ScalarFromTensor, TensorFromScalar
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.shape import Shape_i, SpecifyShape
+from pytensor.tensor.subtensor import Subtensor
+from pytensor.tensor.type import TensorType
+
+from frozen_graph.graph import FrozenFunctionGraph
+from frozen_graph.nodes import FrozenApply, FrozenConstant, Node
+from pytensor_compat.conversion.payloads import data_in, type_in
+from pytensor_compat.conversion.provenance import package_of
+from pytensor_compat.kernels import elementwise, runtime, views
+from pytensor_compat.kernels.body import DriverBody, offsets
+from pytensor_compat.kernels.keys import class_of
+from pytensor_compat.kernels.machine_code import Code, Fresh
+from pytensor_compat.kernels.pieces import Declined, Library, Verdict
+from pytensor_compat.kernels.program import Perform, Program
+from pytensor_compat.kernels.values import Array, Value, View, value_at
+from pytensor_compat.upstream import lines, numba_backend
+from pytensor_compat.upstream.numba_layout import Kind
+
+Writer = Callable[[DriverBody, FrozenApply, Sequence[Value]], list[Value]]
+
+#: The ops whose code we write. Any other, and any that its writer declines, is left to Numba.
+WRITERS: dict[type, Writer] = {
+    ScalarOp: elementwise.scalar_op,
+    Elemwise: elementwise.elemwise,
+    CAReduce: elementwise.reduction,
+    **dict.fromkeys(lines.FUSED_ELEMWISE_OPS, elementwise.fused_elemwise),
+    **dict.fromkeys(numba_backend.SCALAR_REDUCTIONS, elementwise.scalar_reduction),
+    ScalarFromTensor: views.to_scalar,
+    TensorFromScalar: views.to_tensor,
+    Shape_i: views.length,
+    DimShuffle: views.dimshuffle,
+    SpecifyShape: views.specify_shape,
+    CheckAndRaise: views.check,
+    Subtensor: views.subtensor,
+    **dict.fromkeys(numba_backend.SCALAR_SUBTENSORS, views.scalar_subtensor),
+    MakeVector: views.vector,
+    Join: views.join,
+    **dict.fromkeys(numba_backend.SCALARIZED_JOINS, views.vector),
+}
+
+
+def _writer_of(cls: type) -> Writer | None:
+    """A package's subclass has its parent's code, unless it has registered its own."""
+    handlers = numba_backend.handlers_of(cls) if package_of(cls) != "pytensor" else ()
+    if any(package_of(handler) != "pytensor" for handler in handlers):
+        return None
+    return next((WRITERS[base] for base in cls.__mro__ if base in WRITERS), None)
+
+
+def _is_built_in(node: Node) -> bool:
+    """None, a slice or a sparse matrix: a constant that only Numba can lay out."""
+    return isinstance(node, FrozenConstant) and type(type_in(node.type)) not in (
+        TensorType,
+        ScalarType,
+    )
+
+
+class _Driver(DriverBody):
+    def __init__(self, library: Library, table_words: int) -> None:
+        super().__init__(library)
+        self.live: list[Fresh | Perform] = []
+        self._table_words = table_words
+
+    def _constant(self, node: FrozenConstant) -> Value:
+        type_, data = type_in(node.type), data_in(node.data)
+        if isinstance(type_, ScalarType):
+            return self.arithmetic.constant(type_.dtype, data)
+        array = np.asarray(data, type_.dtype, order="C")
+        shape, strides = (list(map(str, counts)) for counts in (array.shape, array.strides))
+        place = self.module.constant(array.tobytes())
+        return View(self.code, Kind(type_.dtype, array.ndim, "C"), place, shape, strides)
+
+    def graph(
+        self, graph: FrozenFunctionGraph, inputs: Sequence[Callable[[], Value]]
+    ) -> list[Value]:
+        known: dict[Node, Value] = {}
+        sources = dict(zip(graph.inputs, inputs, strict=True))
+
+        def value(node: Node) -> Value:
+            if node not in known:
+                is_constant = isinstance(node, FrozenConstant)
+                known[node] = self._constant(node) if is_constant else sources[node]()  # type: ignore[arg-type, index]
+            return known[node]
+
+        for node in graph.nodes:
+            given = [value(operand) for operand in node.inputs if not _is_built_in(operand)]
+            results = self._node(node, given)
+            known.update(zip(node.outputs, results, strict=True))
+            self.used([*given, *results])
+        return list(map(value, graph.outputs))
+
+    def _node(self, node: FrozenApply, given: list[Value]) -> list[Value]:
+        thing, library = node.op.value.thing, self.library
+        cls = class_of(thing)
+        built_in = {i: c for i, c in enumerate(node.inputs) if _is_built_in(c)}
+        if writer := _writer_of(cls):
+            if not library.provenance.of_op(node.op).is_users:
+                with contextlib.suppress(Declined):
+                    return writer(self, node, given)
+        elif issubclass(cls, OpFromGraph) and not built_in and library.runs_its_body(node.op):
+            return self.graph(thing.body.graph, [lambda v=v: v for v in given])  # type: ignore[misc]
+        types = [type_in(type_) for type_ in node.types]
+        may_perform = all(type(type_) is TensorType for type_ in types)
+        found = library.node(node, [value.kind for value in given], built_in, may_perform)  # type: ignore[arg-type]
+        if isinstance(found, Code):
+            return self.call(found, given)
+        # Python code may hold on to an array, so it gets none that lives on the stack.
+        kinds = [value.kind for value in given]
+        if found is Verdict.PERFORM:
+            outputs = [Kind(type_.dtype, type_.ndim, "C") for type_ in types]
+            mutable = library.mutable_node(node, built_in)  # type: ignore[arg-type]
+            return self._perform(Perform(mutable, tuple(built_in), kinds, outputs), given)
+        assert isinstance(found, Fresh)
+        places = self.reserve(kinds)
+        for value, place in zip(given, places, strict=True):
+            self.keep(value, place)
+        kept = self.received(kinds, places)
+        results = self.call(found.code, kept, self._live(found))
+        self.used(kept)
+        return results
+
+    def _live(self, part: Fresh | Perform) -> str:
+        """What belongs to one function alone is in its table, so that the driver can be shared."""
+        self.live.append(part)
+        return self.code.load("ptr", "%table", self._table_words + len(self.live) - 1)
+
+    def _perform(self, perform: Perform, given: list[Value]) -> list[Value]:
+        code, starts = self.code, offsets(perform.inputs)
+        frame = code.room(f"[{starts[-1]} x i64]")
+        for value, start in zip(given, starts, strict=False):
+            self.keep(value, code.word(frame, start))
+        places = self.reserve(perform.outputs)
+        call = self._live(perform)
+        code.call(runtime.PERFORM, "ptr %error", f"ptr {call}", f"ptr {frame}", f"ptr {places[0]}")
+        return self.received(perform.outputs, places)
+
+
+def assemble(
+    graph: FrozenFunctionGraph, arguments: Sequence[Kind], hidden: Sequence[Kind], library: Library
+) -> Program:
+    """The machine code for a graph whose last inputs are in the table."""
+    arguments = tuple(map(library.complete, arguments))
+    driver = _Driver(library, offsets(hidden)[-1])
+    code = driver.code
+
+    def source(
+        frame: str, kind: Kind, offset: int, static: Sequence[int | None]
+    ) -> Callable[[], Value]:
+        def read() -> Value:
+            value = value_at(code, kind, code.word(frame, offset))
+            if isinstance(value, Array) and 1 in static:
+                value.shape = ["1" if n == 1 else value.shape[i] for i, n in enumerate(static)]
+            return value
+
+        return read
+
+    # A constant's shape is what its type says. An argument's need not be.
+    shapes = [getattr(type_in(given.type), "shape", ()) for given in graph.inputs[len(arguments) :]]
+    inputs = [
+        source("%arguments", *pair, ()) for pair in zip(arguments, offsets(arguments), strict=False)
+    ]
+    inputs += [
+        source("%table", *triple) for triple in zip(hidden, offsets(hidden), shapes, strict=False)
+    ]
+    outputs = driver.graph(graph, inputs)
+    driver.finish(outputs)
+    own = library.assembled(driver.module, [value.kind for value in outputs], effort=1)
+    passed = [*arguments, *own.results]
+    passed += [kind for part in driver.live if isinstance(part, Perform) for kind in part.inputs]
+    conversions = {kind: library.conversions(kind) for kind in passed if not kind.is_array}
+    shared, raising = library.runtime()
+    called = (shared, *driver.module.called.values())
+    return Program(own, raising, called, conversions, arguments, tuple(driver.live))

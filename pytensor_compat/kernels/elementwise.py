@@ -1,0 +1,176 @@
+"""Scalar ops, Elemwise in its fused forms, and sums: which loop each node comes to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pytensor.scalar.basic import AND, OR, Add, Mul, ScalarType
+from pytensor.tensor.elemwise import CAReduce, Elemwise
+
+from frozen_graph.nodes import FrozenApply, Node, type_of
+from pytensor_compat.conversion.payloads import type_in
+from pytensor_compat.kernels.body import DriverBody
+from pytensor_compat.kernels.keys import class_of, state_of
+from pytensor_compat.kernels.loops import Loop, Operand, Output, piece_for
+from pytensor_compat.kernels.pieces import Declined
+from pytensor_compat.kernels.scalars import dtype_of
+from pytensor_compat.kernels.values import Array, Number, Value, cell
+from pytensor_compat.upstream import numba_backend
+from pytensor_compat.upstream.numba_backend import Reduction
+
+
+def _broadcasts(node: Node) -> tuple[bool, ...]:
+    return type_in(type_of(node)).broadcastable
+
+
+def only_node(record_of: FrozenApply, cls: type) -> FrozenApply:
+    """The one node of a class in the inner graph of a node's op."""
+    nodes = record_of.op.value.thing.body.graph.nodes
+    found = [node for node in nodes if issubclass(class_of(node.op.value.thing), cls)]
+    if len(found) != 1:
+        raise Declined
+    return found[0]
+
+
+def _as_declared(body: DriverBody, value: Value, output: Node) -> Value:
+    type_ = type_in(type_of(output))
+    if isinstance(value, Number):
+        number = body.arithmetic.cast(value, type_.dtype)
+        return number if isinstance(type_, ScalarType) else cell(body.code, number, type_.ndim)
+    if value.kind.dtype == type_.dtype:
+        return value
+    spread = (False,) * value.kind.ndim
+    loop = Loop(
+        None, [value.kind.dtype], [Operand(value.kind, spread)], [Output(type_.dtype, spread)]
+    )
+    return body.call(piece_for(loop, body.library), [value])[0]
+
+
+def scalar_op(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
+    numbers = [value for value in values if isinstance(value, Number)]
+    if len(numbers) != len(values):
+        raise Declined
+    declared = (list(map(dtype_of, side)) for side in (node.inputs, node.outputs))
+    results = body.arithmetic.apply(node.op, *declared, numbers)  # type: ignore[call-arg]
+    return [_as_declared(body, *pair) for pair in zip(results, node.outputs, strict=True)]
+
+
+def _run(body: DriverBody, loop: Loop, values: Sequence[Value], node: FrozenApply) -> list[Value]:
+    new = iter(body.call(piece_for(loop, body.library), values))
+    results = []
+    for output, declared in zip(loop.outputs, node.outputs, strict=True):
+        if output.into is not None:
+            results.append(values[output.into])
+        else:
+            body.used([value := next(new)])
+            results.append(_as_declared(body, value, declared))
+            body.used([value])
+    return results
+
+
+def _operands(
+    body: DriverBody, inner: FrozenApply, values: list[Value], arrays: set[int]
+) -> list[Operand]:
+    """An array of one element is passed as a number, unless it is among ``arrays``."""
+    operands, number = [], 0
+    for i, given in enumerate(inner.inputs):
+        value, broadcasts = values[i], _broadcasts(given)
+        if isinstance(value, Number) and all(broadcasts) and i not in arrays:
+            operands.append(Operand(value.kind))
+            continue
+        if not isinstance(value, Array) or value.kind.ndim != len(broadcasts):
+            raise Declined
+        if all(broadcasts) and i not in arrays:
+            for axis, length in enumerate(value.shape):
+                message = numba_backend.NOT_ONE.format(input=number, axis=axis)
+                body.code.require_equal(length, "1", message)
+            values[i] = value.read()
+        operands.append(Operand(values[i].kind, broadcasts, number))
+        number += 1
+    return operands
+
+
+def _elemwise(
+    body: DriverBody,
+    node: FrozenApply,
+    inner: FrozenApply,
+    fused: Mapping[str, Any],
+    given: Sequence[Value],
+) -> list[Value]:
+    state, values, n_inputs = state_of(inner.op.value.thing), list(given), len(inner.inputs)
+    indices, reductions = numba_backend.indices_of(fused), numba_backend.reductions_of(fused)
+    dtypes, ndim = list(map(dtype_of, inner.inputs)), len(_broadcasts(inner.outputs[0]))
+    if not indices and not reductions and all(_broadcasts(inner.outputs[0])):
+        _operands(body, inner, values, set())
+        declared = list(map(dtype_of, inner.outputs))
+        numbers = body.arithmetic.apply(state["scalar_op"], dtypes, declared, values)  # type: ignore[arg-type]
+        return [_as_declared(body, *pair) for pair in zip(numbers, node.outputs, strict=True)]
+
+    written = sorted(j for index in indices for j in index.writes)
+    into = {j: i for j, i in state["inplace_pattern"].items() if j not in written}
+    read = [i for index in indices for i in index.reads]
+    # What is left to Numba: several indices for one array, and indices of another shape.
+    if len(set(read)) != len(read) or len(set(written)) != len(written) or into.keys() & reductions:
+        raise Declined
+    if len(values) != n_inputs + len(indices) + len(written) or set(read) & set(into.values()):
+        raise Declined
+    operands = _operands(body, inner, values, {*read, *into.values()})
+    operands += [Operand(value.kind) for value in values[n_inputs:]]
+    into |= {j: n_inputs + len(indices) + k for k, j in enumerate(written)}
+    n_arrays = sum(isinstance(value, Array) for value in given[:n_inputs])
+    for k, index in enumerate(indices):
+        at, (axis, *others) = n_inputs + k, index.axes
+        kind = values[at].kind
+        if others or not kind.is_array or _broadcasts(node.inputs[at]) != (False,):
+            raise Declined
+        operands[at] = Operand(kind, (False,) * ndim, n_arrays + k, axis)
+        for i in index.reads:
+            operands[i] = operands[i]._replace(axis=axis, index=at)
+        for j in index.writes:
+            kind, broadcasts = values[into[j]].kind, _broadcasts(inner.outputs[j])
+            if not kind.is_array or kind.ndim != ndim:
+                raise Declined
+            operands[into[j]] = Operand(kind, broadcasts, n_arrays + into[j] - n_inputs, axis, at)
+    added = {j for index in indices for j, adds in index.writes.items() if adds}
+    outputs = [
+        Output(dtype_of(output), _broadcasts(output), into.get(j), j in added, reductions.get(j))
+        for j, output in enumerate(inner.outputs)
+    ]
+    return _run(body, Loop(state["scalar_op"], dtypes, operands, outputs), values, node)
+
+
+def elemwise(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
+    return _elemwise(body, node, node, {}, values)
+
+
+def fused_elemwise(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
+    return _elemwise(body, node, only_node(node, Elemwise), node.op.value.thing.state, values)
+
+
+def _reduction(
+    body: DriverBody, node: FrozenApply, inner: FrozenApply, value: Value
+) -> list[Value]:
+    """Other layouts are left to Numba's code, which picks the order of its loops for them."""
+    op, kind, dtype = inner.op.value.thing, value.kind, dtype_of(inner)
+    if not isinstance(op, CAReduce) or type(op.scalar_op) not in (Add, Mul, AND, OR):
+        raise Declined
+    if not kind.ndim or not (kind.layout == "C" or kind.ndim == 1) or op.axis == ():
+        raise Declined
+    axes = range(kind.ndim) if op.axis is None else [axis % kind.ndim for axis in op.axis]
+    total = np.dtype(getattr(op, "acc_dtype", None) or dtype).name
+    if total == "bool" and type(op.scalar_op) in (AND, OR) and kind.dtype != "bool":
+        raise Declined
+    reduction = Reduction(op.scalar_op, tuple(axes), op.scalar_op.identity, total)
+    spread = (False,) * kind.ndim
+    output = Output(dtype, spread, reduction=reduction)
+    return _run(body, Loop(None, [kind.dtype], [Operand(kind, spread)], [output]), [value], node)
+
+
+def reduction(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
+    return _reduction(body, node, node, values[0])
+
+
+def scalar_reduction(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
+    return _reduction(body, node, only_node(node, CAReduce), values[0])

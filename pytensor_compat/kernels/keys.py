@@ -1,0 +1,153 @@
+"""All that machine code depends on, besides the ops and the kinds of their arguments."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import attrs
+from pytensor import config
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
+
+from frozen_graph.graph import FrozenFunctionGraph
+from frozen_graph.payload import Payload
+from pytensor_compat.cache import environment, key, user_code
+from pytensor_compat.conversion.model import OpRecord
+from pytensor_compat.conversion.op_state import attributes_of
+from pytensor_compat.conversion.provenance import package_of
+from pytensor_compat.ops import outer_mode
+from pytensor_compat.options import in_force
+from pytensor_compat.upstream import lines, numba_backend, numba_runtime
+from pytensor_compat.upstream.numba_layout import Kind
+
+_STOCK = ("pytensor", "pytensor_compat")
+
+
+def class_of(thing: Any) -> type:
+    """The class of an op, or of the op that a record stands for."""
+    return thing.cls if isinstance(thing, OpRecord) else type(thing)
+
+
+def state_of(thing: Any) -> Any:
+    return thing.state if isinstance(thing, OpRecord) else attributes_of(thing)
+
+
+class Sources(NamedTuple):
+    """Whose code an op's machine code is made from, at any depth."""
+
+    is_users: bool
+    packages: frozenset[str]
+    #: Before 3.1, generating code for an inner graph rewrites it first.
+    rewrites: bool
+
+
+class Provenance:
+    """Finds the `Sources` of ops, from the dispatch tables as they are now."""
+
+    def __init__(self) -> None:
+        self._ops: dict[Payload, Sources] = {}
+        self._classes: dict[type, Sources] = {}
+
+    def of_class(self, cls: type) -> Sources:
+        if cls not in self._classes:
+            others = [h for h in numba_backend.handlers_of(cls) if package_of(h) not in _STOCK]
+            # We write the code for some of PyTensor's ops, so a package must not replace theirs.
+            replaced = bool(others) and package_of(cls) == "pytensor"
+            is_users = replaced or not all(map(user_code.is_released, [cls, *others]))
+            rewrites = lines.LEGACY and issubclass(cls, lines.HOLDERS)
+            rewrites &= not issubclass(cls, lines.FUSED_ELEMWISE_OPS)
+            packages = frozenset(map(package_of, [cls, *others]))
+            self._classes[cls] = Sources(is_users, packages, rewrites)
+        return self._classes[cls]
+
+    def of_op(self, op: Payload) -> Sources:
+        if op not in self._ops:
+            things = [op.value.thing]
+            for thing in things:  # The list grows by the ops that other ops wrap.
+                things += [v for v in state_of(thing).values() if isinstance(v, Op | OpRecord)]
+            packages = frozenset(map(package_of, op.value.foreign))
+            found = [Sources(user_code.is_users(op), packages, False)]
+            found += [self.of_class(class_of(thing)) for thing in things]
+            found += [self.of_graph(graph) for graph in op.graphs]
+            self._ops[op] = _joined(found)
+        return self._ops[op]
+
+    def of_graph(self, graph: FrozenFunctionGraph) -> Sources:
+        ops = dict.fromkeys(node.op for node in graph.nodes)
+        return _joined([self.of_class(FunctionGraph), *map(self.of_op, ops)])
+
+
+def _joined(found: Iterable[Sources]) -> Sources:
+    is_users, packages, rewrites = zip(*found, strict=True)
+    return Sources(any(is_users), frozenset().union(*packages), any(rewrites))
+
+
+@attrs.frozen
+class Moment:
+    """The flags and the mode that were in force when a function was linked."""
+
+    flags: dict[str, Any] = attrs.field(factory=lambda: environment.flags(uses_c=False))
+    named_rewrites: outer_mode.NamedRewrites | None = attrs.field(factory=outer_mode.current)
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        """Code is generated at the first call, by when the flags may be others."""
+        now = environment.flags(uses_c=False)
+        changed = {name: value for name, value in self.flags.items() if now.get(name) != value}
+        missing = None if self.named_rewrites == outer_mode.current() else self.named_rewrites
+        with config.change_flags(**changed), outer_mode.inherited(missing):
+            yield
+
+
+def link_time_rewrites() -> key.Parts | None:
+    """What decides how inner graphs are rewritten while linking. None if that has no name."""
+    named, options, rewrites = outer_mode.current(), in_force(), environment.rewrites()
+    if (named and named.extra) or not rewrites.portable or not isinstance(config.mode, str):
+        return None
+    return {**rewrites.digests, "mode": (named, options and options.late_folding, config.mode)}
+
+
+def _machine(subject: object) -> key.Parts:
+    return {**numba_runtime.processor(), **numba_runtime.settings()}
+
+
+def _config(subject: object) -> key.Parts:
+    helpers = {"numba__fastmath at import": numba_backend.helpers_use_fastmath()}
+    return {**environment.flags(uses_c=False), **helpers}
+
+
+#: What every piece depends on.
+SURROUNDINGS: dict[str, Callable[[Any], key.Parts]] = {
+    "config": _config,
+    "machine": _machine,
+    "versions": lambda subject: {**environment.versions(()), **numba_runtime.releases()},
+}
+
+
+def versions_of(sources: Sources) -> key.Parts:
+    """The versions of the packages that an op comes from, beyond those in `SURROUNDINGS`."""
+    others = sources.packages - {*_STOCK, "scipy"}
+    found = environment.versions(others) if others else {}
+    return {name: version for name, version in found.items() if name in others}
+
+
+class Request(NamedTuple):
+    graph: FrozenFunctionGraph
+    arguments: tuple[Kind, ...]
+    sources: Sources
+    rewrites: key.Parts
+    surroundings: key.Key
+
+
+#: What a whole function depends on.
+INGREDIENTS: dict[str, Callable[[Request], key.Parts]] = {
+    "graph": lambda request: {"digest": request.graph.digest},
+    "arguments": lambda request: {"memory layouts": request.arguments},
+    "packages": lambda request: versions_of(request.sources),
+    "rewrites": lambda request: request.rewrites,
+    "config": lambda request: request.surroundings.ingredients["config"],
+    "machine": lambda request: request.surroundings.ingredients["machine"],
+    "versions": lambda request: request.surroundings.ingredients["versions"],
+}

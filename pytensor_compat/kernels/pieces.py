@@ -1,0 +1,281 @@
+"""Pieces of machine code: each is compiled once, and then found by the digest of its source."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import functools
+import pickle
+import uuid
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from hashlib import sha256
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pytensor import config
+from pytensor.graph.basic import Apply
+from pytensor.scalar.basic import get_scalar_type
+
+from frozen_graph.nodes import FrozenApply, FrozenConstant, type_of
+from frozen_graph.payload import Payload
+from pytensor_compat.cache import key, memory, report
+from pytensor_compat.cache.lookup import Bypass, look_up
+from pytensor_compat.cache.store import Store
+from pytensor_compat.conversion.payloads import data_in
+from pytensor_compat.conversion.thawing import new_constant, new_variable, revive
+from pytensor_compat.kernels import arguments, keys, machine_code, runtime
+from pytensor_compat.kernels.assembly import SELF, Module
+from pytensor_compat.kernels.machine_code import Bitcode, Code, Fresh
+from pytensor_compat.upstream import gates, numba_backend, numba_needs
+from pytensor_compat.upstream.numba_layout import Kind
+
+T = TypeVar("T")
+
+
+class Declined(Exception):
+    """We cannot write the code for this node ourselves, so it is left to Numba."""
+
+
+class Verdict(enum.Enum):
+    """What is remembered of an op that has no machine code to keep."""
+
+    PERFORM = "it has only its Python method"
+    AFRESH = "its code cannot be named, or holds addresses"
+
+
+@contextlib.contextmanager
+def _numba() -> Iterator[Any]:
+    with gates.KERNELS.guarding():
+        numba_needs.to_compile()
+        lowering = import_module("pytensor_compat.upstream.numba_lowering")
+    if not gates.KERNELS.is_open():
+        raise Bypass(gates.KERNELS.reason)
+    with lowering.compiling():
+        yield lowering
+
+
+@functools.cache
+def _store_beside_numbas(compiledir: Path) -> Store:
+    return Store(compiledir / "numba" / "frozen_graph")
+
+
+def _beside_numbas(name: str, compute: Callable[[], T]) -> T:
+    """Without a folder of ours, keep machine code where stock keeps its own."""
+    if memory.store is not None:
+        return compute()
+    store = _store_beside_numbas(Path(config.base_compiledir))
+    if (content := store.read(name)) is not None:
+        with contextlib.suppress(Exception):  # Whatever is wrong with an entry, it is a miss.
+            return pickle.loads(content)
+    entry = compute()
+    with warnings.catch_warnings(action="ignore"):  # Nobody asked for this folder.
+        store.write(name, pickle.dumps(entry))
+    return entry
+
+
+def _thawed(node: FrozenApply, op: Any, built_in: Mapping[int, FrozenConstant]) -> Apply:
+    inputs = [
+        new_constant(built_in[i]) if i in built_in else new_variable(type_of(given))
+        for i, given in enumerate(node.inputs)
+    ]
+    return Apply(op, inputs, [new_variable(type_) for type_ in node.types])
+
+
+def _emitted(name: str, lowered: Any) -> Code:
+    return machine_code.as_code(name, lowered.module, lowered.environments, lowered.results, 0)
+
+
+class Library:
+    """The pieces of one function, under the settings of one moment.
+
+    Attributes
+    ----------
+    own_nodes
+        The caller's own nodes for each op that has a user's code.
+    """
+
+    def __init__(self) -> None:
+        self.surroundings = key.Key.of(None, keys.SURROUNDINGS)
+        self.provenance = keys.Provenance()
+        self.outcomes: dict[str, str] = {}
+        self.own_nodes: Mapping[Payload, Sequence[Apply]] = {}
+        self._found: dict[str, Any] = {}
+
+    @functools.cached_property
+    def rewrites(self) -> key.Parts | None:
+        return keys.link_time_rewrites()
+
+    def summary(self) -> report.Step:
+        found = list(self.outcomes.values())
+        made = found.count(report.MISS)
+        outcome = report.DISK_HIT if report.DISK_HIT in found else report.HIT
+        reason = f"{len(found) - made} of {len(found)} reused"
+        return report.Step("pieces", report.MISS if made else outcome, reason)
+
+    def _find(self, source: str, compute: Callable[[str], T], portable: bool = True) -> T:
+        """``compute`` gets the name under which to export the piece."""
+        if source in self._found:
+            return self._found[source]
+        digest = sha256(f"{self.surroundings.digest} {source}".encode()).hexdigest()
+        name, file, made = f"frozen.{digest[:32]}", f"{digest}.piece", []
+
+        def make() -> T:
+            made.append(name)
+            return compute(name)
+
+        found = look_up(
+            file,
+            functools.partial(_beside_numbas, file, make) if portable else make,
+            lambda entry: len(getattr(entry, "content", b"")),
+            portable,
+        )
+        if isinstance(found.entry, Code | Bitcode):
+            beside = found.outcome == report.MISS and not made
+            self.outcomes[found.entry.name] = report.DISK_HIT if beside else found.outcome
+        return self._found.setdefault(source, found.entry)
+
+    def assembled(self, module: Module, results: Sequence[Kind], effort: int) -> Code:
+        """The code for a module that we wrote. Its text has the digests of all that it uses."""
+        text = str(module)
+
+        def compute(name: str) -> Code:
+            named = text.replace(f'@"{SELF}"', f'@"{name}"')
+            return machine_code.assemble(name, named, module.inlined.values(), results, effort)
+
+        return self._find(f"{results} {effort} {text}", compute)
+
+    def runtime(self) -> list[Code]:
+        """What every kernel needs. The last raises an error in Python."""
+
+        def shared(_: str) -> Code:
+            return machine_code.assemble(runtime.NAME, str(runtime.module()), (), (), 2)
+
+        def raising(name: str) -> Code:
+            with _numba() as numba:
+                return _emitted(name, numba.lower_raise(name))
+
+        return [self._find("runtime", shared), self._find("raise", raising)]
+
+    def complete(self, kind: Kind) -> Kind:
+        """With the size and the type of an argument that is neither an array nor a number."""
+
+        def compute(_: str) -> Kind:
+            with _numba() as numba:
+                return numba.kind_of_value(numba_backend.typified(arguments.example_of(kind)))
+
+        return self._find(f"kind {kind}", compute) if kind.layout == "other" else kind
+
+    def conversions(self, kind: Kind) -> Code:
+        """To and from Python, for a value that is not an array."""
+
+        def compute(name: str) -> Code:
+            with _numba() as numba:
+                return _emitted(name, numba.lower_conversions(name, kind))
+
+        return self._find(f"conversions {kind}", compute)
+
+    def cast(self, source: Kind, target: Kind) -> Bitcode:
+        def compute(name: str) -> Bitcode:
+            with _numba() as numba:
+                return machine_code.as_bitcode(name, *numba.lower_cast(name, source, target)[:3])
+
+        return self._find(f"cast {source} {target}", compute)
+
+    def scalar(
+        self, op: Payload, inputs: Sequence[str], outputs: Sequence[str], given: Sequence[Kind]
+    ) -> Bitcode:
+        """A scalar op, for the dtypes that the graph declares and the kinds that it is given."""
+
+        def compute(name: str) -> Bitcode | Verdict:
+            variables = ([get_scalar_type(d)() for d in dtypes] for dtypes in (inputs, outputs))
+            with _numba() as numba:
+                # If the op has to run in Python, the node that has it will say so.
+                with warnings.catch_warnings(action="ignore"):
+                    found = numba_backend.function_of(Apply(revive(op.value.thing), *variables))
+                if not found.repeatable or getattr(found.function, "handles_out", False):
+                    return Verdict.AFRESH
+                lowered = numba.lower(
+                    name, found.function, given, {}, len(outputs), numba_backend.jit, True
+                )
+            return (
+                Verdict.AFRESH
+                if lowered.holds_addresses
+                else machine_code.as_bitcode(name, *lowered[:3])
+            )
+
+        sources = self.provenance.of_op(op)
+        if not sources.is_users:
+            source = (
+                f"scalar {op.digest.hex()} {inputs} {outputs} {given} {keys.versions_of(sources)}"
+            )
+            if isinstance(found := self._find(source, compute, op.portable), Bitcode):
+                return found
+        raise Declined
+
+    def runs_its_body(self, op: Payload) -> bool:
+        cls = keys.class_of(op.value.thing)
+        sources = self.provenance.of_class(cls)
+        if sources.is_users:
+            return not numba_backend.has_no_handler(cls) and numba_backend.runs_its_body(cls)
+        source = f"body {cls.__module__} {cls.__qualname__} {keys.versions_of(sources)}"
+        return self._find(source, lambda _: numba_backend.runs_its_body(cls))
+
+    def mutable_node(self, node: FrozenApply, built_in: Mapping[int, FrozenConstant]) -> Apply:
+        """A user's code gets its own op, and its own node too if there is no doubt which it is."""
+        own = self.own_nodes.get(node.op, ())
+        if len(own) == 1 and len(own[0].inputs) == len(node.inputs):
+            return own[0]
+        return _thawed(node, own[0].op if own else revive(node.op.value.thing), built_in)
+
+    def node(
+        self,
+        node: FrozenApply,
+        given: Sequence[Kind],
+        built_in: Mapping[int, FrozenConstant],
+        may_perform: bool,
+    ) -> Code | Fresh | Verdict:
+        """Numba's code for a node, or `Verdict.PERFORM`. ``built_in`` inputs are not passed."""
+        fresh: list[Fresh | Verdict] = []
+
+        def compute(name: str) -> Code | Verdict:
+            with _numba() as numba:
+                found = numba_backend.function_of(self.mutable_node(node, built_in))
+                if found.only_performs and may_perform:
+                    fresh.append(Verdict.PERFORM)
+                    return Verdict.PERFORM
+                values = {i: numba_backend.typified(data_in(c.data)) for i, c in built_in.items()}
+                lowered = numba.lower(
+                    name, found.function, given, values, len(node.types), numba_backend.jit
+                )
+            if found.repeatable and not lowered.holds_addresses:
+                return _emitted(name, lowered)
+            # A name that lasts is only for code that is the same each time.
+            unique = lowered.module.get_function(name).name = f"frozen.{uuid.uuid4().hex}"
+            fresh.append(Fresh(_emitted(unique, lowered), found.function))
+            return Verdict.AFRESH
+
+        sources, cls = self.provenance.of_op(node.op), keys.class_of(node.op.value.thing)
+        rewrites = self.rewrites if sources.rewrites else {}
+        found: Code | Verdict = Verdict.AFRESH
+        if not sources.is_users and rewrites is not None:
+            parts = [node.op, *map(type_of, node.inputs), *node.types]
+            parts += [constant.data for constant in built_in.values()]
+            digests = b"".join(part.digest for part in parts).hex()
+            source = (
+                f"node {digests} {list(built_in)} {given} {keys.versions_of(sources)} {rewrites}"
+            )
+            found = self._find(source, compute, all(part.portable for part in parts))
+        elif may_perform and numba_backend.has_no_handler(cls):
+            found = Verdict.PERFORM
+        if found is Verdict.PERFORM and not fresh:
+            op = self.mutable_node(node, built_in).op
+            warnings.warn(numba_backend.OBJECT_MODE.format(op=op), UserWarning, stacklevel=1)
+        if found is not Verdict.AFRESH:
+            return found
+        if not fresh and isinstance(code := compute(f"frozen.{uuid.uuid4().hex}"), Code):
+            fresh.append(Fresh(code, None))
+        if isinstance(fresh[0], Fresh):
+            self.outcomes[fresh[0].code.name] = report.MISS
+        return fresh[0]

@@ -1,0 +1,177 @@
+"""PyTensor's Numba backend: its dispatch tables, its fused ops, and its errors' words.
+
+Only `function_of`, `runs_its_body`, `jit` and `stock_function` import it, which takes a second.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import pkgutil
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from pytensor import config
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Apply
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
+from pytensor.link.c.op import COp, ExternalCOp, OpenMPOp
+from pytensor.scalar.basic import ScalarOp
+
+from pytensor_compat.upstream import lines
+
+_DISPATCH = "pytensor.link.numba.dispatch"
+_TABLES = {
+    "basic": ("numba_funcify", "numba_funcify_and_cache_key", "numba_funcify_default_op_cache_key"),
+    "elemwise": ("scalar_in_place_fn",),
+    "random": ("numba_core_rv_funcify",),
+}
+
+
+def _if_present(*places: str) -> tuple[type, ...]:
+    found = []
+    for place in places:
+        with contextlib.suppress(ImportError, AttributeError):
+            found.append(pkgutil.resolve_name(place))
+    return tuple(found)
+
+
+SCALARIZED_JOINS = _if_present("pytensor.tensor.rewriting.scalarize:ScalarizedJoin")
+SCALAR_REDUCTIONS = _if_present("pytensor.tensor.rewriting.scalarize:ScalarCAReduce")
+SCALAR_SUBTENSORS = _if_present("pytensor.tensor.rewriting.scalarize:ScalarSubtensor")
+
+NOT_ONE = "Vectorized input {input} is expected to have shape 1 in axis {axis}"
+OTHER_LENGTH = "Vectorized input {input} has an incompatible shape in axis {axis}."
+WOULD_BROADCAST = (
+    "Incompatible vectorized shapes for input {input} and axis {axis}. Input {input} has shape 1, "
+    "but is not statically known to have shape 1, and thus not broadcastable."
+)
+NOT_SQUEEZABLE = "DimShuffle: Attempting to squeeze axes with size not equal to one"
+NOT_AS_SPECIFIED = "SpecifyShape: dim {axis} of input has shape %zd, expected %zd."
+OUT_OF_BOUNDS = "index is out of bounds"
+OBJECT_MODE = (
+    "Numba will use object mode to run {op}'s perform method. "
+    "Set `pytensor.config.compiler_verbose = True` to see more details."
+)
+
+
+class Index(NamedTuple):
+    """What a fused op does with one index array. ``writes`` tells whether each output is added."""
+
+    axes: set[int]
+    reads: tuple[int, ...]
+    writes: dict[int, bool]
+
+
+def indices_of(state: Mapping[str, Any]) -> list[Index]:
+    found = []
+    pairs = zip(state.get("indexed_inputs", ()), state.get("indexed_outputs", ()), strict=True)
+    for read, write in pairs:
+        outputs, _, modes = write or ((), None, ())
+        modes = [modes] * len(outputs) if isinstance(modes, str) else modes
+        added = {output: mode == "inc" for output, mode in zip(outputs, modes, strict=True)}
+        found.append(Index({e[1] for e in (read, write) if e}, read[0] if read else (), added))
+    return found
+
+
+class Reduction(NamedTuple):
+    op: ScalarOp
+    axes: tuple[int, ...]
+    identity: Any
+    dtype: str
+
+
+def reductions_of(state: Mapping[str, Any]) -> dict[int, Reduction]:
+    specs = enumerate(state.get("reduced_outputs") or ())
+    return {output: Reduction(*spec) for output, spec in specs if spec is not None}
+
+
+def handlers_of(cls: type) -> Iterator[Callable[..., Any]]:
+    """All that may generate code for a class. Nobody can register any before the import."""
+    for module, names in _TABLES.items():
+        for name in names:
+            table = getattr(sys.modules.get(f"{_DISPATCH}.{module}"), name, None)
+            if table is None:
+                continue
+            handler = table.dispatch(cls) if hasattr(table, "dispatch") else table
+            yield inspect.unwrap(handler)
+            # The decorators that register a function wrap it.
+            for cell in getattr(handler, "__closure__", None) or ():
+                if inspect.isfunction(cell.cell_contents):
+                    yield cell.cell_contents
+
+
+def is_replaced() -> bool:
+    """Whether someone has put their own function in place of one that all code goes through.
+
+    PyTensor's tests do that, to run the backend's functions as plain Python.
+    """
+    basic = sys.modules.get(f"{_DISPATCH}.basic")
+    found = [getattr(basic, name, None) for name in ("numba_njit", "numba_funcify_ensure_cache")]
+    return any(f is not None and getattr(f, "__globals__", None) is not vars(basic) for f in found)
+
+
+def has_no_handler(cls: type) -> bool:
+    """Whether it is plain, without the import, that an op has only its ``perform``."""
+    bases = {*Op.__mro__, *COp.__mro__, ExternalCOp, OpenMPOp}
+    own = [base for base in cls.__mro__ if base not in bases]
+    return _DISPATCH not in sys.modules and not any(
+        base.__module__.startswith("pytensor.") for base in own
+    )
+
+
+def helpers_use_fastmath() -> bool:
+    """The backend's module-level functions keep the flag of the moment of their import."""
+    probe = getattr(
+        sys.modules.get(f"{_DISPATCH}.linalg.decomposition.lu"), "_pivot_to_permutation", None
+    )
+    return bool(config.numba__fastmath if probe is None else probe.targetoptions["fastmath"])
+
+
+class Implementation(NamedTuple):
+    function: Any
+    #: Whether PyTensor holds that the op and its types decide the code.
+    repeatable: bool
+    only_performs: bool
+
+
+def function_of(node: Apply) -> Implementation:
+    from pytensor.link.numba.dispatch import basic
+
+    function, key = basic.numba_funcify_and_cache_key(node.op, node=node, storage_map={})
+    source = getattr(function, "py_func", function)
+    performs = source.__qualname__ == "generate_fallback_impl.<locals>.perform"
+    if performs:
+        inner = inspect.getclosurevars(source).nonlocals.get("py_perform")
+        performs = inner is not None and inspect.getclosurevars(inner).nonlocals["node"] is node
+    return Implementation(function, key is not None, performs)
+
+
+def runs_its_body(cls: type) -> bool:
+    """Whether the code for an op of this class is that of its inner graph, as it stands."""
+    from pytensor.link.numba.dispatch import basic
+
+    table = basic.numba_funcify_and_cache_key
+    return not lines.LEGACY and table.dispatch(cls) is table.dispatch(OpFromGraph)
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    from pytensor.link.numba.dispatch import basic
+
+    return basic.numba_njit(function)
+
+
+def typified(data: object) -> object:
+    from pytensor.link.numba.dispatch import basic
+
+    return basic.numba_typify(data)
+
+
+def stock_function(fgraph: FunctionGraph) -> Any:
+    """What the linker gives without the shim."""
+    from pytensor.link.numba.dispatch import basic
+
+    function, key = basic.numba_funcify_ensure_cache(fgraph)
+    return basic.numba_njit(function.py_func, final_function=True, cache=key is not None)

@@ -1,0 +1,47 @@
+"""What kernels rely on in Numba. Each function raises if something is missing."""
+
+from __future__ import annotations
+
+import pkgutil
+from importlib import import_module
+
+_TO_COMPILE = (
+    "numba.core.base:BaseContext.call_internal_no_propagate",
+    "numba.core.base:BaseContext.push_code_library",
+    "numba.core.callconv:CPUCallConv._get_return_status",
+    "numba.core.callconv:CPUCallConv.raise_error",
+    "numba.core.codegen:CPUCodeLibrary._get_module_for_linking",
+    "numba.core.cpu:CPUContext.declare_env_global",
+    "numba.core.dispatcher:Dispatcher.enable_caching",
+    "numba.core.environment:Environment._memo",
+    "numba.core.environment:lookup_environment",
+)
+
+
+def to_run() -> None:
+    """Stored code runs without importing Numba, so this imports it only if that is free."""
+    runtime = import_module("pytensor_compat.upstream.numba_runtime")
+    runtime.start()
+    if runtime.is_imported():
+        to_compile()
+
+
+def to_compile() -> None:
+    for name in _TO_COMPILE:
+        try:
+            pkgutil.resolve_name(name)
+        except (ImportError, AttributeError):
+            raise ImportError(f"{name} is missing") from None
+    check_layouts()
+
+
+def check_layouts() -> None:
+    """Our own code reads and writes Numba's arrays and errors, word by word."""
+    from numba import types
+    from numba.core import callconv, datamodel
+
+    fields = datamodel.default_manager[types.float64[:]]._fields
+    if fields != ("meminfo", "parent", "nitems", "itemsize", "data", "shape", "strides"):
+        raise NotImplementedError(f"Numba's arrays have the fields {fields}")
+    if len(callconv.excinfo_t.elements) != 5:
+        raise NotImplementedError(f"Numba describes an error as {callconv.excinfo_t}")
