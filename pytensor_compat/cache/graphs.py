@@ -242,8 +242,10 @@ def recall(
                 )
             assert hiding is not None
             hiding = hiding._replace(lengths=False)
-    except (DataError, UnkeyableError) as error:
+    except (Bypass, DataError, UnkeyableError) as error:
         raise Bypass(str(error)) from error
+    except Exception as error:  # From a user's infer_shape, say. Stock decides what that means.
+        raise Bypass(f"taking out the parameters raised {error!r}") from error
 
 
 def keep_appearance(before: Sequence[Variable], after: Sequence[Variable]) -> None:

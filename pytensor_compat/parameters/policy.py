@@ -6,10 +6,22 @@ import functools
 
 import numpy as np
 import pytensor.scalar as ps
+from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.op import Op
+from pytensor.ifelse import IfElse
+from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
-from pytensor.tensor.basic import Alloc, AllocEmpty, ARange, Eye, MakeVector, Split
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.basic import (
+    Alloc,
+    AllocEmpty,
+    ARange,
+    Eye,
+    MakeVector,
+    ScalarFromTensor,
+    Split,
+    TensorFromScalar,
+)
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import RavelMultiIndex, UnravelIndex
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Reshape, SpecifyShape
@@ -37,7 +49,10 @@ _LENGTHS: dict[type, slice] = {
 }
 _INDEXING = (Subtensor, IncSubtensor, *lines.ARRAY_READS, *lines.ARRAY_WRITES)
 #: An integer that any other op takes may be an axis or an offset, which has to be known.
-_COUNTING = (Elemwise, ps.ScalarOp, MakeVector, ARange, RandomVariable, *lines.HOLDERS)
+_COUNTING = (
+    Alloc, ARange, CheckAndRaise, DimShuffle, Elemwise, IfElse, MakeVector, RandomVariable,
+    ScalarFromTensor, TensorFromScalar, TypeCastingOp, ps.ScalarOp, *lines.HOLDERS,
+)  # fmt: skip
 
 
 def is_recognised(number: np.ndarray | np.generic) -> bool:
@@ -75,7 +90,7 @@ def stays(op: Op | OpRecord, position: int, number: np.ndarray) -> bool:
         return False
     if issubclass(class_of(op), _INDEXING):
         return bool(number < 0)
-    return not issubclass(class_of(op), _COUNTING)
+    return number.ndim == 0 and not issubclass(class_of(op), _COUNTING)
 
 
 def widened(op: Op | OpRecord, position: int, dtypes: tuple[str, ...]) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 from pytensor.graph.basic import Constant
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.scalar.basic import ScalarOp
 from pytensor.tensor.basic import ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
@@ -68,8 +69,8 @@ def single_numbers(graph: FrozenFunctionGraph) -> dict[Node, np.ndarray]:
         op = node.op.value.thing
         if len(known) < len(node.inputs) or len(node.types) > 1 or node.op.value.foreign:
             used.update(dict.fromkeys(known))
-        elif type(op) is Elemwise or type(op) in _MOVES:
-            depth[node] = max(depth[operand] for operand in known) + (type(op) is Elemwise)
+        elif isinstance(op, (Elemwise, ScalarOp, *_MOVES)):
+            depth[node] = max(depth[operand] for operand in known) + (not isinstance(op, _MOVES))
         else:
             used.update(dict.fromkeys(known))
     used.update(dict.fromkeys(filter(is_known, graph.outputs)))

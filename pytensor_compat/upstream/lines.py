@@ -147,7 +147,8 @@ _INFER_SHAPE_TAKES_GRAPH = "fgraph" in inspect.signature(Scan.infer_shape).param
 
 def infer_shape(node: Apply, shapes: Sequence[object]) -> Sequence[Sequence[Variable]]:
     """Call an op's ``infer_shape``. Users' ops may keep the older signature on any line."""
-    if _INFER_SHAPE_TAKES_GRAPH or len(inspect.signature(node.op.infer_shape).parameters) == 3:
+    parameters = inspect.signature(node.op.infer_shape).parameters.values()
+    if _INFER_SHAPE_TAKES_GRAPH or sum(p.default is p.empty for p in parameters) == 3:
         return node.op.infer_shape(
             fg.FunctionGraph(outputs=node.outputs, clone=False), node, shapes
         )

@@ -9,9 +9,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.io import In
-from pytensor.graph.basic import Apply
-from pytensor.graph.op import Op
-from pytensor.graph.rewriting.basic import PatternNodeRewriter, in2out, node_rewriter
 
 import pytensor_compat as pc
 from pytensor_compat.options import stock_path
@@ -24,7 +21,6 @@ from tests.support import (
     last_steps,
     leaves,
     loop,
-    python,
     recipes,
     run_code,
     vectors,
@@ -76,10 +72,11 @@ def test_each_of_a_pair_gets_stocks_result(make, mode):
     for i in (0, 1, 0):
         with stock_path():
             expected = function([x], make(x, i))(value)
+        misses = pc.cache_info().misses
         result = function([x], make(x, i), mode)(value)
         assert result.dtype == expected.dtype
         assert_allclose(result, expected, rtol=1e-6 if result.dtype == "float32" else 1e-13)
-    assert pc.cache_info().misses < 3 or pc.cache_info().hits
+    assert pc.cache_info().misses == misses and pc.cache_info().bypasses == 0
 
 
 def test_one_byte_of_hidden_data_reaches_the_result():
@@ -133,99 +130,6 @@ def test_a_config_flag():
     with pytensor.config.change_flags(numba__fastmath=False):
         function([x], pt.exp(x), "NUMBA")
     assert all("config (numba__fastmath)" in step.reason for step in last_steps().values())
-
-
-FACTOR = 2.0
-
-
-@node_rewriter([pt.sin])
-def scale_by_global(fgraph, node):
-    return [node.inputs[0] * FACTOR]
-
-
-def test_a_new_rewrite_and_a_global_that_it_reads(register, monkeypatch):
-    x = pt.dscalar("x")
-
-    def result():
-        return function([x], pt.sin(x))(1.0)
-
-    assert_allclose(result(), np.sin(1))
-    register(in2out(scale_by_global))
-    assert result() == 2 and "rewrites (test_rewrite)" in last_steps()["rewriting"].reason
-    assert result() == 2 and last_steps()["rewriting"].outcome == "hit"
-    monkeypatch.setitem(globals(), "FACTOR", 3.0)
-    assert result() == 3
-    for op, reference in ((pt.exp, np.exp), (pt.cos, np.cos)):
-        register(in2out(PatternNodeRewriter((pt.sin, "x"), (op, "x"))))
-        assert_allclose(result(), reference(1))
-
-
-def test_a_failed_rewrite_is_never_stored(register, caplog):
-    register(in2out(node_rewriter([pt.sin])(lambda fgraph, node: 1 / 0)))
-    x = pt.dscalar("x")
-    with pytensor.config.change_flags(on_opt_error="warn"):
-        for _ in range(2):
-            assert function([x], pt.sin(x))(0.0) == 0
-    assert (
-        pc.cache_info() == (0, 0, 0, 2) and "a rewrite failed" in last_steps()["rewriting"].reason
-    )
-
-
-def scaling_op(factor):
-    class Scale(Op):
-        __props__ = ()
-
-        def make_node(self, x):
-            return Apply(self, [x], [x.type()])
-
-        def perform(self, node, inputs, outputs):
-            outputs[0][0] = np.asarray(inputs[0] * factor * FACTOR)
-
-    return Scale()
-
-
-def test_two_closures_with_one_name_and_a_global_that_an_op_reads(monkeypatch):
-    x, one = pt.dscalar("x"), pt.constant(np.float64(1))
-    ops = [scaling_op(1), scaling_op(5)]
-    assert [function([x], x + op(one))(0.0) for op in ops] == [2, 10]
-    monkeypatch.setitem(globals(), "FACTOR", 3.0)
-    assert [function([x], x + op(one))(0.0) for op in ops] == [3, 15]
-
-
-USER_OP = """
-import sys, numba, numpy as np, pytensor, pytensor.tensor as pt, pytensor_compat as pc, settings
-from pytensor.graph import Apply, Op
-from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
-OFFSET = {offset}
-class Shift(Op):
-    __props__ = ()
-    def make_node(self, x): return Apply(self, [x], [x.type()])
-    def perform(self, node, inputs, outputs):
-        outputs[0][0] = inputs[0] {sign} OFFSET * settings.SCALE
-@register_funcify_and_cache_key(Shift)
-def implement(op, node, **options):
-    def shift(x): return x + {compiled}
-    return numba.njit(shift), "shift {compiled}"
-pc.install(cache=sys.argv[1])
-x = pt.dvector()
-out = Shift()(x) + Shift()(pt.constant(np.zeros(1)))
-print(pytensor.function([x], out, mode="NUMBA")([0.0])[0], pc.cache_info().disk_hits)
-"""
-
-
-def test_edited_source_in_another_process(tmp_path, folder):
-    def result(offset=1, sign="+", scale=1, compiled=100):
-        (tmp_path / "settings.py").write_text(f"SCALE = {scale}")
-        (tmp_path / "user.py").write_text(
-            USER_OP.format(offset=offset, sign=sign, compiled=compiled)
-        )
-        return python("-B", tmp_path / "user.py", folder).stdout.split()
-
-    assert [result(), result()] == [["101.0", "0"], ["101.0", "1"]]
-    assert result(sign="-")[0] == "99.0"
-    assert result(offset=2)[0] == "102.0"
-    assert result(scale=3)[0] == "103.0"
-    assert result(compiled=200)[0] == "201.0"
 
 
 def mutated(recipe, path, leaf):

@@ -8,18 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.rewriting.basic import local_useless_elemwise
 
 import pytensor_compat as pc
-from pytensor_compat.parameters import lengths
 from tests.support import PY, function, last_steps, loop
-
-
-@pytest.fixture
-def in_python(monkeypatch):
-    """Hide the rows for the Python linker too, which spares each case a wait for Numba."""
-    monkeypatch.setattr(lengths, "suits", lambda mode: True)
 
 
 def data(n, seed=0):
@@ -47,7 +41,7 @@ def test_work_on_the_shapes_is_not_left_to_each_call(shim):
     assert not [op for op in run.ops if isinstance(op, CheckAndRaise | pt.basic.ARange)]
 
 
-def test_a_check_that_fails_on_the_data_raises_when_called(shim, in_python):
+def test_a_check_that_fails_on_the_data_raises_when_called(shim):
     x = pt.dscalar("x")
     for n in (100, 300):
         y = pt.constant(data(n))
@@ -58,35 +52,58 @@ def test_a_check_that_fails_on_the_data_raises_when_called(shim, in_python):
         run(1.0)
 
 
-def test_a_narrow_count_in_arithmetic_does_not_overflow(shim, in_python):
+def test_a_narrow_count_in_arithmetic_does_not_overflow(shim):
     x = pt.dscalar("x")
     for n in (900, 901):
         count = pt.constant(n, dtype="int16")
         assert_allclose(function([x], (pt.exp(x * data(n)) * count * count).sum())(0.0), n**3)
 
 
-def test_loops_and_square_matrices_keep_their_lengths(shim, in_python):
-    x = pt.dscalar("x")
+def test_loops_and_square_matrices_need_no_lengths(shim):
+    x, outcomes = pt.dscalar("x"), []
     for n in (100, 101):
         steps = loop(lambda y, total: total * 0.5 + y, sequences=[x * data(n)], outputs_info=[x])
-        for output in (steps[-1], pt.linalg.det(pt.exp(x * np.outer(data(n), data(n, 1))))):
-            function([x], output)
-            assert last_steps()["rewriting"].outcome == "miss"
+        square = np.outer(data(n), data(n, 1))
+        expected = [0.5**n + data(n) @ 0.5 ** np.arange(n)[::-1], np.exp(square).trace()]
+        run = function([x], [steps[-1], pt.trace(pt.exp(x * square))])
+        outcomes.append(last_steps()["rewriting"].outcome)
+        assert_allclose(run(1.0), expected)
+    assert outcomes == ["miss", "hit"]
 
 
-def test_a_rewrite_that_loses_the_rows_is_stopped_as_on_stock(shim, in_python, register):
-    @node_rewriter([pt.tanh])
-    def first_row_only(fgraph, node):
-        (given,) = node.inputs
-        return None if given.type.broadcastable[0] else [pt.tanh(given[0][None])]
+def test_a_graph_that_fails_without_its_lengths_is_rewritten_only_once(shim, monkeypatch):
+    rule, seen = local_useless_elemwise.fn, []
+
+    def needs_lengths(fgraph, node):
+        seen.append(node)
+        if node.op == pt.tanh and None in node.outputs[0].type.shape:
+            raise ValueError
+        return rule(fgraph, node)
 
     x = pt.dscalar("x")
-    register(in2out(first_row_only))
+    function([x], x + 1)  # So the key is of the rewrite as it was released.
+    monkeypatch.setattr(local_useless_elemwise, "fn", needs_lengths)
+    monkeypatch.setattr(local_useless_elemwise, "_tracks", [Elemwise])
+    for seed, outcome in enumerate(["miss", "hit"]):
+        seen.clear()
+        assert_allclose(function([x], pt.tanh(x * data(100, seed)))(1.0), np.tanh(data(100, seed)))
+        assert last_steps()["rewriting"].outcome == outcome and bool(seen) == (outcome == "miss")
+
+
+def test_a_rewrite_that_loses_the_rows_is_stopped_as_on_stock(shim, monkeypatch):
+    def first_row_only(fgraph, node):
+        if node.op == pt.tanh and not node.inputs[0].type.broadcastable[0]:
+            return [pt.tanh(node.inputs[0][0][None])]
+
+    x = pt.dscalar("x")
+    function([x], x + 1)  # So the key is of the rewrite as it was released.
+    monkeypatch.setattr(local_useless_elemwise, "fn", first_row_only)
+    monkeypatch.setattr(local_useless_elemwise, "_tracks", [Elemwise])
     with pytest.raises(TypeError, match="type of the replacement"):
         function([x], pt.tanh(x * data(100)).sum())
 
 
-def test_a_first_row_taken_of_the_data_still_broadcasts(shim, in_python):
+def test_a_first_row_taken_of_the_data_still_broadcasts(shim):
     x = pt.dscalar("x")
     for n in (100, 101):
         rows_read = np.arange(n)[::-1]
@@ -124,7 +141,7 @@ STEPS = {
 
 @settings(max_examples=15)
 @given(st.lists(st.sampled_from(sorted(STEPS)), min_size=1, max_size=4))
-def test_values_and_gradients_equal_stocks_for_any_number_of_rows(in_python, names):
+def test_values_and_gradients_equal_stocks_for_any_number_of_rows(names):
     mode = PY.excluding("local_add_of_sparse_write")  # It fails on stock 3.0.7.
 
     def results():

@@ -170,10 +170,20 @@ def test_a_models_predictions_and_log_likelihood(build, first, second, folder):
 
         with model_of(build, case), pytensor.config.change_flags(mode=PY):
             trace = pm.sample_prior_predictive(3, random_seed=1, **options())
-            posterior = type(trace)(posterior=trace.prior) if hasattr(trace, "groups") and callable(trace.groups) else type(trace).from_dict({"posterior": trace.prior.dataset})
-            later = pm.sample_posterior_predictive(posterior, random_seed=1, progressbar=False, **options())
-            fit = pm.compute_log_likelihood(posterior, extend_inferencedata=False, progressbar=False, **options())
-        return np.hstack([draws(trace.prior_predictive), draws(later.posterior_predictive), draws(fit)])
+            posterior = (
+                type(trace)(posterior=trace.prior)
+                if hasattr(trace, "groups") and callable(trace.groups)
+                else type(trace).from_dict({"posterior": trace.prior.dataset})
+            )
+            later = pm.sample_posterior_predictive(
+                posterior, random_seed=1, progressbar=False, **options()
+            )
+            fit = pm.compute_log_likelihood(
+                posterior, extend_inferencedata=False, progressbar=False, **options()
+            )
+        return np.hstack(
+            [draws(trace.prior_predictive), draws(later.posterior_predictive), draws(fit)]
+        )
 
     refit(results, first, second, folder, PY)
 

@@ -1,0 +1,122 @@
+"""Taking the parameters out never gives a worse number than stock's, nor loses its error."""
+
+import numpy as np
+import pytensor.tensor as pt
+import pytest
+from numpy.testing import assert_allclose
+from pytensor.compile.builders import OpFromGraph
+
+import pytensor_compat as pc
+from pytensor_compat.cache import memory
+from tests.support import PY, draw, function, last_steps, loop
+
+d = np.linspace(1, 2, 12)
+tiny = d * 1e-20
+rows = np.random.default_rng(0).normal(size=100)
+
+
+def result(build, value, mode=PY):
+    x = pt.dvector("x")
+    return function([x], build(x), mode)(value)
+
+
+STABLE = {
+    "reciprocal": (lambda x: pt.log(pt.exp(x) * (1 / pt.as_tensor(d))), 800),
+    "abs": (lambda x: pt.log(abs(pt.exp(x) / d)), 800),
+    "slice": (lambda x: pt.log((pt.exp(x) / d)[:3]), 800),
+    "in an op": (lambda x: OpFromGraph([v := x.type()], [pt.log(pt.exp(v) / d)])(x), 800),
+    "in a loop": (
+        lambda x: loop(lambda v: pt.log(pt.exp(v) / d), outputs_info=[x], n_steps=2),
+        800,
+    ),
+    "expm1 of data": (lambda x: x * (pt.exp(tiny) - 1), 1),
+    "expm1 of a number": (lambda x: x * (pt.exp(np.float64(1e-20)) - 1), 1),
+    "log of exp": (lambda x: x * pt.log(pt.exp(tiny)), 1),
+    "numbers that add up to one": (lambda x: pt.log(0.25 + x + 0.75), 1e-20),
+    "numbers that cancel": (lambda x: (x + 3e10) - 3e10, 1e-20),
+    "equal data that cancel": (lambda x: (x + d) - d.copy(), 1e-20),
+    "an array of ones": (lambda x: pt.log(np.ones(12) + x), 1e-20),
+    "a mask that is all true": (lambda x: pt.log(pt.exp(x) * (pt.as_tensor(d) > 0)), 800),
+    "a number as a condition": (lambda x: pt.log(pt.switch(3, pt.exp(x), x)), 800),
+}
+
+
+@pytest.mark.parametrize("build, at", STABLE.values(), ids=STABLE)
+def test_a_finite_result_of_stock_is_kept(build, at):
+    value = np.full(12, float(at))
+    stock = result(build, value)
+    if not (finite := np.isfinite(stock)).any():
+        pytest.skip("this PyTensor overflows here")
+    with pc.installed():
+        assert_allclose(result(build, value)[finite], stock[finite], rtol=1e-9)
+
+
+@pytest.mark.parametrize("mode", [PY, "NUMBA"], ids=["python", "numba"])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: x + rows - rows,
+        lambda x: x + np.zeros(100),
+        lambda x: pt.exp(x).reshape(rows.shape).sum(),
+        lambda x: pt.broadcast_to(pt.exp(x), (100,)).sum(),
+    ],
+)
+def test_an_input_of_the_wrong_length_raises(build, mode, shim):
+    assert np.isfinite(result(build, np.ones(100), mode)).all()
+    with pytest.raises((AssertionError, TypeError, ValueError)):
+        result(build, np.ones(7), mode)
+
+
+def test_an_entry_is_used_only_for_data_with_its_facts(folder):
+    def results():
+        datasets = (d, d - 1.5, np.ones(12), np.zeros(12), d + 1, -d)
+        with np.errstate(all="ignore"):
+            for data in datasets:
+                memory.clear_memory()
+                yield result(lambda x, data=data: pt.log(x / data) + x * data, -3 * d)
+
+    expected = list(results())
+    pc.install(cache=folder)
+    assert_allclose(list(results()), expected)
+    misses = pc.cache_info().misses
+    assert 3 <= misses < 6
+    assert_allclose(list(results()), expected)
+    assert pc.cache_info().misses == misses
+
+
+@pytest.mark.parametrize("mode", [PY, "NUMBA"], ids=["python", "numba"])
+def test_one_seed_gives_the_same_draws_on_a_hit_and_on_a_miss(mode, shim):
+    import pytensor
+
+    def draws(data):
+        rng = pytensor.shared(np.random.default_rng(1))
+        return function([], draw(rng, pt.log(data) * 2.5)[1], mode)()
+
+    on_a_miss = draws(d)
+    memory.clear_memory()
+    draws(np.linspace(2, 5, 40))
+    assert (draws(d) == on_a_miss).all() and last_steps()["rewriting"].outcome == "hit"
+
+
+def test_which_of_a_users_data_reach_the_folder(folder):
+    """The manual lists them: only numbers that are structure."""
+    secrets = np.random.default_rng(0).uniform(2, 3, size=(4, 3))
+    few, inside, looped, (prior, *_) = secrets
+    counts, triangle = np.array([918273645, 192837465]), np.tril(np.outer(few, inside))
+    x = pt.dvector("x")
+    outputs = [
+        x * few + prior,
+        x[0] * counts,
+        pt.dot(triangle, x),
+        x[0] * np.full(77777, looped[0]),
+        OpFromGraph([v := x.type()], [v * inside])(x),
+        loop(lambda v: pt.sin(v * looped), outputs_info=[x], n_steps=2, mode=None),
+        x**77.5,
+    ]
+    pc.install(cache=folder)
+    function([x], outputs, "NUMBA")(np.ones(3))
+    function([x], x * secrets, PY.excluding("constant_folding"))
+    content = b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
+    hidden = [*secrets.flat, *counts, triangle[1, 0], np.int64(77777)]
+    assert [number for number in hidden if number.tobytes() in content] == []
+    assert np.float32(77.5).tobytes() in content
