@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, overload
 
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
-from pytensor.graph.rewriting.basic import GraphRewriter, NodeRewriter, WalkingGraphRewriter
+from pytensor.graph.rewriting.basic import (
+    FromFunctionGraphRewriter,
+    GraphRewriter,
+    NodeRewriter,
+    WalkingGraphRewriter,
+)
 
 from frozen_graph.graph import FrozenFunctionGraph
 from pytensor_compat.conversion.freezing import body_between, node_order
@@ -143,3 +148,10 @@ def rewrite(
         )
     results = _rewrite(variables, _Editor(rewriter))
     return results[0] if isinstance(outputs, Variable) else results
+
+
+def rewrite_at_every_depth(fgraph: FunctionGraph, edit: Callable[[FunctionGraph], None]) -> None:
+    """`rewrite` for a graph that is being compiled. One with in-place ops is left as it is."""
+    if not any(node.op.destroy_map for node in fgraph.apply_nodes):
+        for position, output in enumerate(rewrite(fgraph.outputs, FromFunctionGraphRewriter(edit))):
+            fgraph.change_node_input(*fgraph.get_output_client(position), output)

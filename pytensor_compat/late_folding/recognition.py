@@ -11,6 +11,8 @@ import pytensor.tensor as pt
 from pytensor.graph.fg import FunctionGraph
 from pytensor.tensor.variable import TensorConstant, TensorVariable
 
+from pytensor_compat.conversion.describing import holds_graph
+from pytensor_compat.editing.rewriting import rewrite_at_every_depth
 from pytensor_compat.fixes.exact_constants import same_bytes
 
 #: Arrays with fewer elements are cheaper as constants.
@@ -127,9 +129,16 @@ def _remembered_pattern(constant: TensorConstant) -> Pattern | None:
     return _answers[constant]
 
 
-def restore_structure(fgraph: FunctionGraph) -> None:
-    """Replace each large constant that has a pattern by the ops that build it."""
+def _restore(fgraph: FunctionGraph) -> None:
     for variable in [v for v in fgraph.variables if isinstance(v, TensorConstant)]:
         if variable.data.size >= LARGE and (pattern := _remembered_pattern(variable)):
             symbolic = _symbolic(pattern, variable.data.shape, variable.type.dtype)
             fgraph.replace(variable, symbolic, reason="restore_structure")
+
+
+def restore_structure(fgraph: FunctionGraph) -> None:
+    """Replace each large constant that has a pattern by the ops that build it."""
+    _restore(fgraph)
+    # Now, before the constants of inner graphs are taken out as parameters.
+    if any(holds_graph(node.op) for node in fgraph.apply_nodes):
+        rewrite_at_every_depth(fgraph, _restore)

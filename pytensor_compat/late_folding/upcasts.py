@@ -7,21 +7,17 @@ overflow. A cast keeps them from that.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Constant
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import graph_rewriter
 
-from pytensor_compat.editing.rewriting import rewrite
+from pytensor_compat.editing.rewriting import rewrite_at_every_depth
 from pytensor_compat.late_folding.structure import scalar_op_of
 
 _REGROUPED = (ps.Add, ps.Sub, ps.Mul, ps.TrueDiv)
 
 
-@graph_rewriter
 def _cast_operands(fgraph: FunctionGraph) -> None:
     for node in fgraph.toposort():
         if node.op.destroy_map or not isinstance(scalar_op_of(node.outputs[0]), _REGROUPED):
@@ -34,12 +30,6 @@ def _cast_operands(fgraph: FunctionGraph) -> None:
                 fgraph.change_node_input(node, position, pt.cast(operand, dtype), check=False)
 
 
-def with_upcasts(outputs: Sequence[Variable]) -> list[Variable]:
-    """A copy in which each narrower operand is cast to the type of its result, at every depth."""
-    return rewrite(outputs, _cast_operands)
-
-
 def spell_out_upcasts(fgraph: FunctionGraph) -> None:
-    if not any(node.op.destroy_map for node in fgraph.apply_nodes):
-        for position, output in enumerate(with_upcasts(fgraph.outputs)):
-            fgraph.change_node_input(*fgraph.get_output_client(position), output, reason="upcasts")
+    """Cast each narrower operand to the type of its result."""
+    rewrite_at_every_depth(fgraph, _cast_operands)
