@@ -240,7 +240,7 @@ class _Numbers(_Types):
             entries = [n or 0 for n in shape]
             is_vector = isinstance(node.op.value.thing, Shape)
             self.new[node] = self.shape(entries) if is_vector else self.length(entries[0])
-        elif lengths.changes_nothing(node) and node.inputs[0] in self.new:
+        elif lengths.changes_nothing(node, self.known) and node.inputs[0] in self.new:
             self.new[node] = self.new[node.inputs[0]]
         else:
             op, label, more = self.op(node)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.type import Type
 from pytensor.raise_op import CheckAndRaise
@@ -85,7 +86,7 @@ def _core_shapes(op: OpRecord, count: int) -> list[int]:
     return [*range(count - len(last.types), count)] if batched else [0]
 
 
-def changes_nothing(node: FrozenApply) -> bool:
+def changes_nothing(node: FrozenApply, known: Mapping[Node, np.ndarray]) -> bool:
     """Whether known lengths show that a node returns its first input.
 
     Stock removes such a node, and may then find something to stabilize.
@@ -94,11 +95,17 @@ def changes_nothing(node: FrozenApply) -> bool:
     if type(op) is Subtensor:
         if not all(isinstance(index, slice) and index.step is None for index in op.idx_list):
             return False
+    elif isinstance(op, lines.ARRAY_READS):
+        index, length = known.get(node.inputs[-1]), static_shape(node.inputs[0])[:1]
+        if len(node.inputs) > 2 or len(getattr(op, "idx_list", "1")) > 1 or index is None:
+            return False
+        if index.shape != length or not np.array_equal(index, np.arange(index.size)):
+            return False
     elif type(op) not in (SpecifyShape, Reshape, Alloc):
         return False
     first, *rest = node.inputs
     same = type_of(first) is node.type and None not in static_shape(node)
-    return same and all(isinstance(operand, FrozenConstant) for operand in rest)
+    return same and all(v in known or isinstance(v, FrozenConstant) for v in rest)
 
 
 class Meeting(NamedTuple):

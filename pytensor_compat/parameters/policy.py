@@ -80,12 +80,12 @@ def length_positions(op: Op | OpRecord, count: int) -> range | tuple[int, ...]:
 def stays(op: Op | OpRecord, position: int, number: np.ndarray) -> bool:
     """Whether a number that is not recognised is still part of what this op does.
 
-    Whole and half exponents become products and roots. A negative index tells a Scan how many
+    Many exponents become products and roots. A negative index tells a Scan how many
     steps to keep.
     """
     scalar_op = op.scalar_op if isinstance(op, Elemwise) else op
     if isinstance(scalar_op, ps.Pow) and position == 1:
-        return number.dtype.kind != "c" and bool(number * 2.0 % 1 == 0)
+        return True
     if number.dtype.kind not in "iu":
         return False
     if issubclass(class_of(op), _INDEXING):
