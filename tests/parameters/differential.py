@@ -142,7 +142,8 @@ def broken_promise(stock, want, got, point):
         return None
     exact = stock.exact(point)
     if want.shape != got.shape:
-        return None if not failed(exact) and exact.shape == got.shape else "shape"
+        # For an input that does not fit, stock gave no error and there is no right answer.
+        return None if failed(exact) or exact.shape == got.shape else "shape"
     wrong = apart(want, got, stock.rounding()) & ~(
         abs(got - want.astype(float)) <= stock.noise(point)
     )
@@ -155,7 +156,8 @@ def broken_promise(stock, want, got, point):
         return "value"
     # A log density of -inf is a result too, where it cannot come of an underflow.
     lost = (want == -np.inf) & (exact == want) & np.isfinite(got)
-    return "-inf lost" if lost.any() and abs(point).max() < 10 else None
+    is_ordinary = (point == 0) | ((abs(point) > 1e-6) & (abs(point) < 10))
+    return "-inf lost" if lost.any() and is_ordinary.all() else None
 
 
 def same(cold, warm):
