@@ -159,7 +159,7 @@ class Kernel:
                         return None
                     try:
                         self._bindings.setdefault(signature, Binding(program, self.constants))
-                    except LookupError:
+                    except LookupError as error:
                         self._programs[signature] = None
                         self._note(signature, report.BYPASS, str(error))
                         return None

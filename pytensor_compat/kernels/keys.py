@@ -56,7 +56,7 @@ class Provenance:
             # We write the code for some of PyTensor's ops, so a package must not replace theirs.
             replaced = bool(others) and package_of(cls) == "pytensor"
             is_users = replaced or not all(map(user_code.is_released, [cls, *others]))
-            rewrites = lines.LEGACY and issubclass(cls, lines.HOLDERS)
+            rewrites = lines.REWRITES_WHILE_LINKING and issubclass(cls, lines.HOLDERS)
             rewrites &= not issubclass(cls, lines.FUSED_ELEMWISE_OPS)
             packages = frozenset(map(package_of, [cls, *others]))
             self._classes[cls] = Sources(is_users, packages, rewrites)
@@ -104,7 +104,8 @@ class Moment:
 def link_time_rewrites() -> key.Parts | None:
     """What decides how inner graphs are rewritten while linking. None if that has no name."""
     named, options, rewrites = outer_mode.current(), in_force(), environment.rewrites()
-    if (named and named.extra) or not rewrites.portable or not isinstance(config.mode, str):
+    is_users = (named and named.extra) or not all(rewrites.users.values())
+    if is_users or not rewrites.portable or not isinstance(config.mode, str):
         return None
     return {**rewrites.digests, "mode": (named, options and options.late_folding, config.mode)}
 

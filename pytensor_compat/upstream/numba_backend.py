@@ -154,7 +154,7 @@ def runs_its_body(cls: type) -> bool:
     from pytensor.link.numba.dispatch import basic
 
     table = basic.numba_funcify_and_cache_key
-    return not lines.LEGACY and table.dispatch(cls) is table.dispatch(OpFromGraph)
+    return lines.FREEZES_INNER_GRAPHS and table.dispatch(cls) is table.dispatch(OpFromGraph)
 
 
 def jit(function: Callable[..., Any]) -> Any:

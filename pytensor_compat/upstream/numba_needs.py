@@ -5,7 +5,7 @@ from __future__ import annotations
 import pkgutil
 from importlib import import_module
 
-_TO_COMPILE = (
+TO_COMPILE = (
     "numba.core.base:BaseContext.call_internal_no_propagate",
     "numba.core.base:BaseContext.push_code_library",
     "numba.core.callconv:CPUCallConv._get_return_status",
@@ -27,7 +27,7 @@ def to_run() -> None:
 
 
 def to_compile() -> None:
-    for name in _TO_COMPILE:
+    for name in TO_COMPILE:
         try:
             pkgutil.resolve_name(name)
         except (ImportError, AttributeError):

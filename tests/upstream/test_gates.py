@@ -17,7 +17,7 @@ from pytensor.tensor.blockwise import Blockwise
 import pytensor_compat as pc
 from pytensor_compat.shim.patches import FEATURES
 from pytensor_compat.shim.switch import states
-from pytensor_compat.upstream import gates, versions
+from pytensor_compat.upstream import gates, numba_needs, versions
 from pytensor_compat.upstream.gate import UpstreamWarning
 from tests.support import PY, ROOT, function, run_code
 
@@ -120,7 +120,7 @@ def test_a_module_that_cannot_be_imported_turns_off_its_feature(told, monkeypatc
 @pytest.mark.parametrize("gate", [gates.KERNELS], ids=["kernels"])
 def test_without_a_name_of_numbas_stock_links_the_function(told, monkeypatch, gate):
     states()
-    need = next(need for need in gate.needs if isinstance(need, str) and ":" in need)
+    need = numba_needs.TO_COMPILE[-1]
     owner, name = re.fullmatch(r"(.*)[:.](\w+)", need).groups()
     with monkeypatch.context() as patch:
         patch.delattr(pkgutil.resolve_name(owner), name)
