@@ -15,7 +15,7 @@ from pytensor_compat.cache.report import BYPASS, DISK_HIT, HIT, MISS, Record, To
 NOTHING = "Nothing was compiled under the shim."
 #: What to do about a reason that matches.
 _ADVICE = {
-    r"first time.*no cache folder": "To keep this for later runs, use --cache or install(cache=True).",
+    r"first time.*no cache folder": "For later runs to reuse this, use --cache or cache=True.",
     r"config \(": "Keep PyTensor's flags the same between runs.",
     r"versions \(|machine \(": "Nothing: each version and each kind of CPU compiles once.",
     r"gone, or damaged": "If this recurs, compare the limits in `cache info` with what is used.",

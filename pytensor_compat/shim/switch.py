@@ -150,13 +150,11 @@ def install(
         Compile by the stock path too on every hit, and raise if the first results differ.
     reuse
         False keeps the frozen ops and the fixes, but rewrites and links as stock does.
-    reuse
-        False keeps the frozen graphs and the fixes, and compiles everything anew.
 
     Raises
     ------
     PermissionError
-        If other users can write to the cache folder.
+        If other users can write to the cache folder. This is not checked on Windows.
     """
     _switch(Options.checked(cache, late_folding, verify, reuse))
 

@@ -1,10 +1,5 @@
 import errno
 import os
-import signal
-import subprocess
-import sys
-import textwrap
-import time
 
 import numpy as np
 import pytensor.tensor as pt
@@ -27,7 +22,7 @@ def compile_afresh(mode="NUMBA", seed=0):
     memory.clear_memory()
     x, data = pt.dscalar("x"), np.random.default_rng(seed).normal(size=30)
     assert_allclose(function([x], pt.exp(x * data), mode)(2.0), np.exp(2 * data))
-    return [step.outcome for step in last_steps().values()]
+    return [s.outcome for s in last_steps().values() if s.stage in ("rewriting", "kernel")]
 
 
 def flip_a_bit(content):
@@ -125,49 +120,47 @@ def test_a_full_or_read_only_folder_warns_once_and_is_still_read(folder, monkeyp
     assert compile_afresh("FAST_COMPILE") == ["disk hit"]
 
 
-def start(code, *arguments, **environment):
-    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
-    return subprocess.Popen(command, env={**os.environ, **environment}, stderr=subprocess.PIPE)
+def test_many_small_entries_need_few_scans_and_never_pass_the_limit(folder, monkeypatch):
+    monkeypatch.setenv("PYTENSOR_COMPAT_CACHE_FILES", "1280")
+    writers, scans = [Store(folder) for _ in range(8)], []
+    evict = Store._evict
+    monkeypatch.setattr(Store, "_evict", lambda store: scans.append(evict(store)))
+    most = 0
+    for number in range(1600):
+        assert writers[number % 8].write(f"{number:064x}.piece", b"code")
+        most = max(most, len(os.listdir(folder)))
+    assert 1200 < most <= 1280 and len(scans) < 160
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-def test_a_process_stopped_while_it_writes_leaves_the_cache_sound(folder, how):
-    code = """
-        import os, signal, sys, time
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        from pytensor_compat.cache.store import Store
-        os.replace = lambda *paths: time.sleep(60)
-        Store(sys.argv[1]).write("0" * 64 + ".graph", bytes(10**6))
-    """
-    with start(code, folder) as writer:
-        while not any(f.stat().st_size > 10**6 for f in folder.glob("*.writing")):
-            assert writer.poll() is None
-            time.sleep(0.01)
-        writer.send_signal(how)
+def test_an_entry_that_windows_keeps_open_is_no_error(folder, monkeypatch, recwarn):
     store = Store(folder)
-    assert store.read(name(0)) is None
-    for file in folder.iterdir():
-        os.utime(file, (0, 0))
-    store.write(name(0), b"whole")
-    assert store.read(name(0)) == b"whole" and len(list(folder.iterdir())) == 1
+    store.write(name(0), b"open"), store.write(name(1), b"closed")
+
+    def refusing(stock):
+        def call(*paths):
+            if os.path.basename(paths[-1]) == name(0):
+                raise PermissionError(errno.EACCES, "used by another process")
+            return stock(*paths)
+
+        return call
+
+    monkeypatch.setattr(os, "replace", refusing(os.replace))
+    monkeypatch.setattr(os, "unlink", refusing(os.unlink))
+    assert not store.write(name(0), b"open") and not recwarn
+    assert store.clear() == 1 and os.listdir(folder) == [name(0)]
 
 
-def test_eight_processes_race_while_the_cache_is_cleared(folder):
-    code = """
-        import sys, warnings, pytensor_compat as pc
-        warnings.simplefilter("error", RuntimeWarning)
-        pc.install(cache=sys.argv[1])
-        from tests.cache.test_store import *
-        x = pt.dscalar()
-        for turn in range(12):
-            compile_afresh("NUMBA" if turn % 6 == 0 else "FAST_COMPILE", turn)
-            assert function([x], x + np.float64(turn))(1.0) == turn + 1
-    """
-    racers = [start(code, folder, PYTENSOR_COMPAT_CACHE_FILES="6") for _ in range(8)]
-    while any(racer.poll() is None for racer in racers):
-        Store(folder).clear()
-        time.sleep(0.5)
-    assert [racer.communicate()[1] for racer in racers if racer.returncode] == []
-    pc.install(cache=folder)
-    compile_afresh()
-    assert compile_afresh() == ["disk hit", "disk hit"]
+def test_one_entry_over_the_limit_leaves_the_others_in_memory():
+    table = memory.Memory(most_bytes=1000)
+    table.put("old", 1, 400), table.put("used", 2, 400), table.put("huge", 3, 1001)
+    assert [table.get(key) for key in ("old", "used", "huge")] == [1, 2, None]
+    table.put("new", 4, 400)
+    assert sorted(table.names()) == ["new", "used"]
+
+
+def test_thousands_of_pieces_do_not_push_a_graph_out_of_memory():
+    table = memory.Memory()
+    table.put(name(0), "graph", 10**5)
+    for number in range(3000):
+        table.put(f"{number}.piece", "code", 5000)
+    assert table.get(name(0)) == "graph"

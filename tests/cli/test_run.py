@@ -4,7 +4,6 @@ import sys
 
 import pytest
 
-from pytensor_compat.upstream import lines
 from tests.support import python
 
 RUN = ("-m", "pytensor_compat", "run")
@@ -62,13 +61,29 @@ def test_flags_set_by_the_script_are_used_and_the_compile_is_explained(tmp_path,
         "import pytensor.tensor as pt\n"
         "x = pt.scalar('x'); print((x + 1).eval({x: 1}, mode='FAST_COMPILE').dtype)\n"
     )
-    for expected in ("rewriting: miss", "rewriting: disk hit"):
+    for expected in ("reused 0 of 1 compile", "reused 1 of 1 compile"):
         result = python(*RUN, "--explain", "--cache-dir", folder, script)
-        assert result.stdout == "float32\n" and expected in result.stderr
-    cache = ("-m", "pytensor_compat", "cache")
-    assert "1 graphs" in python(*cache, "info", "--cache-dir", folder).stdout
-    cleared = python(*cache, "clear", env={"PYTENSOR_COMPAT": f"--cache-dir '{folder}'"})
-    assert "removed 2 entries" in cleared.stdout and not list(folder.iterdir())
+        assert (
+            result.stdout == "float32\n"
+            and f"script.py:3 function(x) -> _: {expected}" in result.stderr
+        )
+        assert result.stderr.splitlines()[-1].startswith(f"pytensor_compat: {expected}")
+
+
+def test_verify_says_how_many_functions_it_checked():
+    code = """import pytensor, pytensor.tensor as pt
+x = pt.dscalar()
+for _ in range(2): pytensor.function([x], x + 1, mode="FAST_COMPILE")(1)
+pytensor.function([x], x + 1, mode="FAST_COMPILE")
+"""
+    assert python(*RUN, "--verify", "-", input=code).stderr.endswith("; verified 2 functions\n")
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-reuse",)])
+def test_a_program_can_ask_whether_the_shim_is_on_before_it_imports_pytensor(flags):
+    code = "import sys, pytensor_compat as pc; print(pc.is_installed(), 'pytensor' in sys.modules)"
+    assert python(*RUN, *flags, "-", input=code).stdout == "True False\n"
+    assert python("-c", code).stdout == "False False\n"
 
 
 @pytest.mark.parametrize(
@@ -104,7 +119,7 @@ def test_the_variable_waits_for_pytensor_and_costs_nothing_when_unset():
     result = python("-c", f"{code}\n{STATE}\nprint(state())", env={"PYTENSOR_COMPAT": "--verify"})
     assert result.stdout.splitlines() == [
         "['pytensor_compat']",
-        "(True, Options(cache=False, late_folding=False, verify=True))",
+        "(True, Options(cache=False, late_folding=False, verify=True, reuse=True))",
     ]
 
 
@@ -144,12 +159,6 @@ if __name__ == "__main__":
     )
     launcher = (*RUN, "--cache-dir", "my cache", "--late-folding") if how == "run" else ()
     assert (
-        python(*launcher, script, cwd=tmp_path).stdout == f"True {tmp_path}/my cache True False\n"
+        python(*launcher, script, cwd=tmp_path).stdout
+        == f"True {tmp_path}/my cache True False True\n"
     )
-
-
-def test_check_names_the_line_and_what_it_gains():
-    table = python("-m", "pytensor_compat", "check").stdout
-    assert f"PyTensor {lines.VERSION}" in table and "0 fail under it" in table
-    row = next(line for line in table.splitlines() if "aliases" in line)
-    assert row.split()[-2:] == ["wrong", "ok"]

@@ -3,6 +3,7 @@ import pytensor.tensor as pt
 import pytest
 
 import pytensor_compat as pc
+from pytensor_compat.options import Options, installed_options
 from tests.support import function, last_steps
 
 distributed = pytest.importorskip("distributed")
@@ -44,3 +45,34 @@ def test_graphs_cross_a_cluster_whose_workers_share_a_cache(folder):
             assert interned and returned is frozen
             results.append(client.submit(compile_on_worker, op, **here).result())
     assert results == [([2, 3], "miss"), ([2, 3], "disk hit")]
+
+
+def in_this_process():
+    return distributed.LocalCluster(
+        n_workers=2, processes=False, host="127.0.0.1", dashboard_address=None
+    )
+
+
+@pytest.mark.parametrize("user_installs", [None, "before", "after"])
+def test_a_closing_worker_leaves_the_shim_to_the_others_and_to_the_user(user_installs):
+    from pytensor_compat.dask import ShimPlugin
+
+    if user_installs == "before":
+        pc.install(late_folding=True)
+    with in_this_process() as cluster, distributed.Client(cluster) as client:
+        client.register_plugin(ShimPlugin())
+        if user_installs == "after":
+            pc.install(late_folding=True)
+        cluster.sync(cluster.workers[0].close)
+        assert pc.is_installed()
+    assert installed_options() == (Options(late_folding=True) if user_installs else None)
+
+
+def test_the_home_folder_is_the_workers(monkeypatch, tmp_path):
+    from pytensor_compat.dask import ShimPlugin
+
+    plugin = ShimPlugin(cache="~/c")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with in_this_process() as cluster, distributed.Client(cluster) as client:
+        client.register_plugin(plugin)
+        assert installed_options().cache == str(tmp_path / "c")
