@@ -49,7 +49,7 @@ def test_graphs_cross_a_cluster_whose_workers_share_a_cache(folder):
 
 def in_this_process():
     return distributed.LocalCluster(
-        n_workers=2, processes=False, host="127.0.0.1", dashboard_address=None
+        n_workers=2, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
     )
 
 
