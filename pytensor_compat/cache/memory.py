@@ -57,7 +57,6 @@ class Memory:
 
 
 entries = Memory()
-kernels = entries
 store: Store | None = None
 
 if hasattr(os, "register_at_fork"):
