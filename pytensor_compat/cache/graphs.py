@@ -10,7 +10,6 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.features import Feature
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 
@@ -32,7 +31,7 @@ from pytensor_compat.conversion.model import Body, Mark
 from pytensor_compat.conversion.nesting import nested_ops
 from pytensor_compat.conversion.payloads import ArrayData, tags_of
 from pytensor_compat.conversion.thawing import instantiate, new_variable
-from pytensor_compat.parameters import folding
+from pytensor_compat.parameters.broadcasting import BroadcastWatch
 from pytensor_compat.parameters.extraction import Extraction, Hiding, take_out
 from pytensor_compat.parameters.facts import Facts
 from pytensor_compat.parameters.stand_ins import with_stand_ins
@@ -82,29 +81,6 @@ def _noting_failures() -> Iterator[list[str]]:
         failures.append(f"{type(error).__name__} was raised")
     finally:
         _failures.reset(reset)
-
-
-class _BroadcastWatch(Feature):
-    """Notes a rewrite that gives an axis of unknown length a length of one.
-
-    The true length would have stopped a faulty one, such as 3.0's ``local_add_of_sparse_write``.
-    """
-
-    def __init__(self, failures: list[str]) -> None:
-        self.failures = failures
-
-    def on_change_input(
-        self,
-        fgraph: object,
-        node: object,
-        i: int,
-        var: Variable,
-        new_var: Variable,
-        reason: object = None,
-    ) -> None:
-        before, after = (getattr(v.type, "broadcastable", None) for v in (var, new_var))
-        if before != after and reason != folding.REASON:
-            self.failures.append(f"{reason} made an axis broadcast")
 
 
 def _size(entry: Entry) -> int:
@@ -166,7 +142,7 @@ class _Lookup:
         with _noting_failures() as failures:
             private = self.private_graph(trace)
             if trace.facts.hides_lengths:
-                private.attach_feature(_BroadcastWatch(failures))
+                private.attach_feature(BroadcastWatch(failures))
             transform(private, trace)
             graph, labels = capture(private.inputs, private.outputs, keep_duplicates=True)
             if any(isinstance(op, Parameter) for op in nested_ops(graph)):
