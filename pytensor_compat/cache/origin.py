@@ -113,7 +113,7 @@ def find(title: str) -> Origin:
     if (model := _model_in(frames)) is None:
         return origin
     alive = (ref for ref in _models.valuerefs() if ref() is model)
-    instance = next((ref.key for ref in alive), "") or uuid.uuid4().hex  # type: ignore[attr-defined]
+    instance = next((ref.key for ref in alive), "") or uuid.uuid4().hex
     _models[instance] = model
     checksum = sha256(repr((script, sorted(model.named_vars))).encode()).hexdigest()[:8]
     return origin._replace(model=checksum, instance=instance, n_variables=len(model.named_vars))

@@ -10,6 +10,7 @@ import contextlib
 import json
 import os
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 import attrs
@@ -26,6 +27,10 @@ def short(name: str) -> str:
     return name[:12]
 
 
+def _names(given: Iterable[str]) -> set[str]:
+    return set(given)
+
+
 @attrs.define
 class Usage:
     """What one model did with the cache. ``model`` is empty for functions outside any model."""
@@ -37,7 +42,7 @@ class Usage:
     hits: int = attrs.field(default=0, converter=int)
     misses: int = attrs.field(default=0, converter=int)
     seconds_saved: float = attrs.field(default=0.0, converter=float)
-    entries: set[str] = attrs.field(factory=set, converter=set)
+    entries: set[str] = attrs.field(factory=set, converter=_names)
 
     def add(self, other: Usage) -> None:
         self.hits += other.hits
@@ -81,7 +86,8 @@ def merge(store: Store, forget: str | None = None) -> None:
     with contextlib.suppress(OSError):
         os.rename(store.folder / FILE, taken)
         present = {short(file.path.name) for file in store.files()}
-        kept, rest = [], Usage()
+        kept: list[Usage] = []
+        rest = Usage()
         for usage in _read(taken):
             usage.entries &= present
             if usage.model not in ("", forget) and len(kept) < _MOST_MODELS:
