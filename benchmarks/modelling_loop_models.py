@@ -84,5 +84,4 @@ def votes(edits: int) -> pm.Model:
     return model
 
 
-EDITS = 5
 CHAINS: dict[str, Callable[[int], pm.Model]] = {"wages": wages, "visits": visits, "votes": votes}

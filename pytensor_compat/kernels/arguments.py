@@ -15,10 +15,11 @@ from pytensor.tensor.type import TensorType
 from pytensor_compat.upstream.numba_layout import GENERATOR, Kind
 
 Signature = tuple[Kind, ...]
+_SPARSE_CLASSES = {"csr": "csr_matrix", "csc": "csc_matrix"}
 
 
 def is_sparse(type_: Type) -> bool:
-    return isinstance(type_, TensorType) and hasattr(type_, "format")
+    return isinstance(type_, TensorType) and getattr(type_, "format", None) in _SPARSE_CLASSES
 
 
 def likely_kind(type_: Any, value: object = None) -> Kind | None:
@@ -31,7 +32,7 @@ def likely_kind(type_: Any, value: object = None) -> Kind | None:
     if type(type_) is ScalarType:
         return Kind(type_.dtype)
     if is_sparse(type_):
-        return Kind(f"{type_.format} {type_.dtype}", 0, "other")
+        return Kind(f"{_SPARSE_CLASSES[type_.format]} {type_.dtype}", 0, "other")
     return GENERATOR if type(type_) is RandomGeneratorType else None
 
 
@@ -39,12 +40,12 @@ def example_of(kind: Kind) -> object:
     """A value from which Numba can tell the rest of a kind that `likely_kind` only named."""
     if kind == GENERATOR:
         return np.random.default_rng(0)
-    form, dtype = kind.dtype.split()
-    return getattr(import_module("scipy.sparse"), f"{form}_matrix")(np.eye(2, dtype=dtype))
+    name, dtype = kind.dtype.split()
+    return getattr(import_module("scipy.sparse"), name)(np.eye(2, dtype=dtype))
 
 
 def _is_plain_sparse(type_: Any, value: Any) -> bool:
-    if type(value).__name__ != f"{type_.format}_matrix" or value.dtype != type_.dtype:
+    if type(value).__name__ != _SPARSE_CLASSES[type_.format] or value.dtype != type_.dtype:
         return False
     parts = value.data, value.indices, value.indptr
     narrow = value.indices.dtype == value.indptr.dtype == np.int32

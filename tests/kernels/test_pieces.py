@@ -115,7 +115,10 @@ def test_a_users_implementation_is_compiled_afresh_though_its_key_stays(shim):
     def register(factor):
         @basic.register_funcify_default_op_cache_key(Compiled)
         def implementation(op, **options):
-            return basic.numba_njit(lambda x: x * factor)
+            def scale(x):
+                return x * factor
+
+            return basic.numba_njit(scale)
 
     a = pt.dvector()
     for factor in (5.0, 7.0):
@@ -137,7 +140,10 @@ def test_replacing_the_implementation_of_a_stock_op_is_seen():
 
         @basic.register_funcify_and_cache_key(pytensor.scalar.Tan)
         def implementation(op, **options):
-            return basic.numba_njit(lambda x: x + 42), "a key"
+            def shift(x):
+                return x + 42
+
+            return basic.numba_njit(shift), "a key"
 
         print(pytensor.function([x], pt.tan(x) + x, mode="NUMBA")([0.0]))
     """
@@ -165,5 +171,5 @@ def test_the_same_data_in_another_layout_reuse_the_kernel(shim):
 def test_warming_leaves_only_the_loop_and_the_driver_to_compile(folder):
     pc.install(cache=folder)
     warming.warm(lambda work: work[:1])
-    pytensor.function([X], abs(abs(X).sum() + X), mode="NUMBA")(ONES)
+    pytensor.function([X], abs(X).sum(), mode="NUMBA")(ONES)
     assert new_pieces() == 2

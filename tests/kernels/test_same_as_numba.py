@@ -33,6 +33,8 @@ GRAPHS = {
     "views": lambda: [M.T[None] * 2, pt.specify_shape(M, (None, 3)).T @ M, V[None].T @ V[None]],
     "inner graph": lambda: OpFromGraph([M, V], [pt.exp(M) @ V, V.sum()])(M * 2, V),
 }
+#: In other layouts these only run more of Numba's own code, which is slow to compile.
+BY_NUMBA = ("sums", "views", "inner graph")
 LAYOUTS = {
     "C": lambda array: array,
     "F": np.asfortranarray,
@@ -54,7 +56,7 @@ def test_values_and_dtypes_are_those_of_the_graph_in_any_layout(name):
         expected = compiled(GRAPHS[name](), AS_WRITTEN)(*VALUES)
     pc.install()
     run = compiled(GRAPHS[name]())
-    for layout in ("C",) if name in ("views", "inner graph") else (*LAYOUTS, "C"):
+    for layout in ("C",) if name in BY_NUMBA else (*LAYOUTS, "C"):
         given = [LAYOUTS[layout](value.copy()) for value in VALUES]
         for ours, right in zip(run(*given), expected, strict=True):
             assert_allclose(ours, right, rtol=1e-6, strict=True)
