@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from pytensor.graph.rewriting.basic import node_rewriter, out2in
@@ -12,11 +13,29 @@ from tests.parameters import differential
 from tests.parameters import differential_graphs as graphs
 from tests.support import PY
 
+#: The seed and number of each case that still breaks the promise, the lines where it does, and why.
+KNOWN = {
+    (1, 1): (("3.0",), "in a loop, an array written into zeros is taken to have one entry"),
+    (3, 2): (("2.38", "3."), "stock folds a product with zero where we compute 0 * inf"),
+}
+
+
+def known(key):
+    lines, reason = KNOWN[key]
+    fails = pytensor.__version__.startswith(lines)
+    return pytest.param(*key, marks=pytest.mark.xfail(fails, reason=reason, strict=True))
+
+
+@pytest.mark.parametrize(("seed", "number"), [known(key) for key in KNOWN])
+def test_a_known_case_keeps_the_promise(seed, number):
+    assert list(differential.search(seed, [number], Counter(), shrink=False)) == []
+
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_graphs_keep_the_promise(seed):
     counts = Counter()
-    assert list(differential.search(seed, range(1, 61), counts, numba_every=40)) == []
+    numbers = [number for number in range(1, 61) if (seed, number) not in KNOWN]
+    assert list(differential.search(seed, numbers, counts, numba_every=40)) == []
     assert counts["graphs"] > 50 and counts["warm runs that reused something"] > 15
 
 
