@@ -117,8 +117,10 @@ def states() -> list[State]:
                 with contextlib.suppress(ImportError):
                     import_module(feature.when)
                     found[feature.gate] = True
-                    for module in feature.loads:
-                        feature.gate.load(f"pytensor_compat.{module}")
+            # Afterwards, since a gate may spare itself the import of a library.
+            for feature in FEATURES:
+                for module in feature.loads if found[feature.gate] else ():
+                    feature.gate.load(f"pytensor_compat.{module}")
             return [
                 State(gate.feature, "off", gate.reason)
                 if gate.reason

@@ -1,7 +1,6 @@
 """When upstream changes, one feature turns off, one warning says so, and the program runs."""
 
 import pkgutil
-import re
 import sys
 import warnings
 from importlib import import_module
@@ -17,7 +16,7 @@ from pytensor.tensor.blockwise import Blockwise
 import pytensor_compat as pc
 from pytensor_compat.shim.patches import FEATURES
 from pytensor_compat.shim.switch import states
-from pytensor_compat.upstream import gates, numba_needs, versions
+from pytensor_compat.upstream import gates, versions
 from pytensor_compat.upstream.gate import UpstreamWarning
 from tests.support import PY, ROOT, function, run_code
 
@@ -117,20 +116,16 @@ def test_a_module_that_cannot_be_imported_turns_off_its_feature(told, monkeypatc
     assert {g.feature for g in GATES if g.reason} == with_dependants(gate)
 
 
-@pytest.mark.parametrize("gate", [gates.KERNELS], ids=["kernels"])
-def test_without_a_name_of_numbas_stock_links_the_function(told, monkeypatch, gate):
+def test_without_a_name_of_numbas_stock_links_the_function(told, monkeypatch):
     states()
-    need = numba_needs.TO_COMPILE[-1]
-    owner, name = re.fullmatch(r"(.*)[:.](\w+)", need).groups()
     with monkeypatch.context() as patch:
-        patch.delattr(pkgutil.resolve_name(owner), name)
+        patch.delattr("numba.core.environment.lookup_environment")
         pc.install()
         x = pt.dscalar("x")
-        compiled = pytensor.function([x], x + 1, mode="NUMBA")
-    assert compiled(1.0) == 2
+        assert pytensor.function([x], x + 1, mode="NUMBA")(1.0) == 2
     (message,) = told()
-    assert gate.feature in message and name in message and "numba" in message
-    assert pc.cache_info().misses and off() == with_dependants(gate)
+    assert all(part in message for part in ("'kernels'", "lookup_environment", "numba 0."))
+    assert pc.cache_info().misses and off() == with_dependants(gates.KERNELS)
 
 
 @pytest.mark.client

@@ -27,6 +27,10 @@ def upstream_names():
 def breaches(source):
     nodes = list(ast.walk(ast.parse(source)))
     docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    for node in nodes:
+        for part in node.values[1:] if isinstance(node, ast.JoinedStr) else ():
+            if isinstance(part, ast.Constant):
+                part.value = f"x{part.value}"  # It continues the word that a field began.
     own = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
     for node in nodes:
         match node:
@@ -73,6 +77,7 @@ def test_no_other_package_does():
         "vars(fgraph).get('_supervisor')",
         "from pytensor.graph.replace import _vectorize_node",
         "target = 'pytensor.graph.replace:_vectorize_node'",
+        "target = f'{module}:_vectorize_node'",
         "if lines.LEGACY: pass",
         "from pytensor_compat.upstream.lines import LEGACY",
         "numba.__version__ < '0.66'",
