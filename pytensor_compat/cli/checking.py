@@ -38,7 +38,7 @@ def _results(module: str, side: str, **environment: str) -> dict[str, Any]:
 
 
 def _setup() -> None:
-    support = "supported" if lines.VERSION in lines.SUPPORTED else "not tested"
+    support = "supported" if lines.IS_SUPPORTED else "not tested"
     print(f"frozen-graph {__version__} on PyTensor {pytensor.__version__} ({support})")
     if (options := installed_options()) is None:
         print(f"The shim is off here. Turn it on with `run --cache`, or set {VARIABLE}=--cache.")

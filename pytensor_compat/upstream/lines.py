@@ -33,8 +33,8 @@ def _classes(*places: str) -> tuple[type, ...]:
     return tuple(found for place in places if (found := _find(place)) is not None)
 
 
-SUPPORTED = ("2.38.3", "3.0.7", "3.3.8", "3.4.1")
 VERSION: str = pytensor.__version__
+IS_SUPPORTED = VERSION in ("2.38.3", "3.0.7", "3.3.8", "3.4.1")
 
 #: From 3.1 on. Before, inner graphs are mutable, and backends rewrite them while linking.
 FREEZES_INNER_GRAPHS = hasattr(builders.OpFromGraph, "clone_with_inner_graph")
