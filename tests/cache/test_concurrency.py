@@ -113,7 +113,7 @@ def test_a_writer_stopped_at_any_line_leaves_the_cache_sound(tmp_path, how):
     assert int(run_code(code, tmp_path, how, env={"PYTENSOR_COMPAT_CACHE_FILES": "2"})) > 50
 
 
-def start_eight(code, folder, **environment):
+def start(count, code, folder, **environment):
     prelude = """
         import sys, warnings, pytensor_compat as pc
         warnings.simplefilter("error", RuntimeWarning)
@@ -122,7 +122,7 @@ def start_eight(code, folder, **environment):
     """
     command = [sys.executable, "-c", textwrap.dedent(prelude) + textwrap.dedent(code), folder]
     options = {"env": {**os.environ, **environment}, "stderr": subprocess.PIPE}
-    return [subprocess.Popen(command, **options) for _ in range(8)]
+    return [subprocess.Popen(command, **options) for _ in range(count)]
 
 
 def errors(processes):
@@ -132,14 +132,15 @@ def errors(processes):
 
 @pytest.mark.slow
 def test_eight_processes_fill_one_empty_folder(folder):
-    assert errors(start_eight("compile_afresh()", folder)) == []
+    assert errors(start(8, "compile_afresh()", folder)) == []
     store = Store(folder)
     assert all(store.read(file.path.name) for file in store.files())
     assert not list(folder.glob("*.writing"))
     (total,) = usage.by_model(store)
     assert total.hits + total.misses >= 16
-    pc.install(cache=folder)
-    assert compile_afresh(seed=1) == ["disk hit", "disk hit"]
+    # In a process like theirs: this one has other flags, and so other keys.
+    ninth = start(1, 'assert compile_afresh(seed=1) == ["disk hit", "disk hit"]', folder)
+    assert errors(ninth) == []
 
 
 @pytest.mark.slow
@@ -150,7 +151,7 @@ def test_eight_processes_race_while_the_cache_is_cleared(folder):
             compile_afresh("NUMBA" if turn % 6 == 0 else "FAST_COMPILE", turn)
             assert function([x], x + np.float64(turn))(1.0) == turn + 1
     """
-    racers = start_eight(code, folder, PYTENSOR_COMPAT_CACHE_FILES="6")
+    racers = start(8, code, folder, PYTENSOR_COMPAT_CACHE_FILES="6")
     while any(racer.poll() is None for racer in racers):
         Store(folder).clear()
         time.sleep(0.5)

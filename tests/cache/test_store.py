@@ -60,12 +60,15 @@ def test_the_folder_works_when_copied_and_holds_none_of_the_data(folder, tmp_pat
 
 def test_an_op_with_no_canonical_form_never_reaches_disk(folder):
     pc.install(cache=folder)
-    x, op = pt.dvector("x"), Unnamed()
-    function([x], op(x))
-    assert "memory only" in last_steps()["rewriting"].reason and not folder.exists()
+    x = pt.dvector("x")
+    for outcome in ("miss", "disk hit"):
+        memory.clear_memory()
+        op = Unnamed()
+        assert op in function([x], op(x)).ops and last_steps()["rewriting"].outcome == outcome
+    assert not any(b"Unnamed" in file.read_bytes() for file in folder.iterdir())
 
 
-def test_an_op_with_a_lambda_for_its_gradient_does(folder):
+def test_an_op_with_a_lambda_for_its_gradient_is_found_on_disk(folder):
     pc.install(cache=folder)
     x = pt.dvector("x")
     for outcome in ("miss", "disk hit"):
