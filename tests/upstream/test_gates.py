@@ -122,7 +122,8 @@ def test_without_a_name_of_numbas_stock_links_the_function(told, monkeypatch):
         patch.delattr("numba.core.environment.lookup_environment")
         pc.install()
         x = pt.dscalar("x")
-        assert pytensor.function([x], x + 1, mode="NUMBA")(1.0) == 2
+        compiled = pytensor.function([x], x + 1, mode="NUMBA")
+    assert compiled(1.0) == 2  # Afterwards: this Numba itself needs the name to read its cache.
     (message,) = told()
     assert all(part in message for part in ("'kernels'", "lookup_environment", "numba 0."))
     assert pc.cache_info().misses and off() == with_dependants(gates.KERNELS)
