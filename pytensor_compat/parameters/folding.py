@@ -15,7 +15,7 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Alloc, AllocEmpty, MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape_i
-from pytensor.tensor.subtensor import IncSubtensor
+from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
 from frozen_graph.nodes import Node
 from frozen_graph.traversal import postorder
@@ -140,6 +140,8 @@ def _show_numbers(fgraph: FunctionGraph, trace: Trace) -> None:
             continue
         if isinstance(node.op, lines.ARRAY_READS):
             _weigh_index(trace, *node.inputs[:2])
+        if isinstance(node.op, (Subtensor, *lines.ARRAY_READS)):
+            continue  # Reading from an Alloc is rewritten with no check of the index.
         for position, operand in enumerate(node.inputs):
             if (parameter := parameter_of(operand)) and isinstance(parameter.number, Constant):
                 adds = isinstance(node.op, IncSubtensor) and not node.op.set_instead_of_inc

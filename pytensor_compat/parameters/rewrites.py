@@ -120,6 +120,16 @@ def sign_of_quotient(stock: Rule) -> Rule:
     return rule
 
 
+def without_new_broadcasts(stock: Rule) -> Rule:
+    """For a rewrite that may lose an axis. On stock, the static length makes PyTensor refuse."""
+
+    def rule(fgraph: FunctionGraph, node: Apply) -> Any:
+        result, old = stock(fgraph, node), node.outputs[0]
+        return result if result and result[0].type.broadcastable == old.type.broadcastable else None
+
+    return rule
+
+
 def provably_positive(stock: Callable[..., bool]) -> Callable[..., bool]:
     def ask(var: Variable, strict: bool = True) -> bool:
         return _holds(var, "is_positive" if strict else "is_non_negative") or stock(var, strict)

@@ -39,6 +39,9 @@ def readers_of_constants() -> Iterator[tuple[str, str, str]]:
     yield f"{math}:local_log_div", "fn", "log_of_quotient"
     yield f"{math}:local_sign_div", "fn", "sign_of_quotient"
     yield _ASSUMPTIONS, "infer_assumption_for_node", "assumption"
+    if hasattr(subtensor_rewrites, "local_add_of_sparse_write"):
+        sparse_write = f"{subtensor_rewrites.__name__}:local_add_of_sparse_write"
+        yield sparse_write, "fn", "without_new_broadcasts"
     few = "_index_provably_smaller"
     few = few if hasattr(subtensor_lift, few) else "_index_provably_not_larger"
     yield subtensor_lift.__name__, few, "few_indices"

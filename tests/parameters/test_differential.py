@@ -15,7 +15,6 @@ from tests.support import PY
 
 #: The seed and number of each case that still breaks the promise, the lines where it does, and why.
 KNOWN = {
-    (1, 1): (("3.0",), "in a loop, an array written into zeros is taken to have one entry"),
     (3, 2): (("2.38", "3."), "stock folds a product with zero where we compute 0 * inf"),
 }
 

@@ -1,6 +1,7 @@
 """Taking the parameters out never gives a worse number than stock's, nor loses its error."""
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
@@ -67,6 +68,13 @@ def test_an_input_of_the_wrong_length_raises(build, mode, shim):
         result(build, np.ones(7), mode)
 
 
+def test_an_index_past_the_end_of_uniform_data_raises(shim):
+    with pytensor.config.change_flags(on_opt_error="warn"), pytest.raises(IndexError):
+        result(
+            lambda x: x[0] * pt.as_tensor(np.ones(12))[np.arange(1, 13)[::-1] + pt.as_tensor(0)], d
+        )
+
+
 def test_an_entry_is_used_only_for_data_with_its_facts(folder):
     def results():
         datasets = (d, d - 1.5, np.ones(12), np.zeros(12), d + 1, -d)
@@ -86,8 +94,6 @@ def test_an_entry_is_used_only_for_data_with_its_facts(folder):
 
 @pytest.mark.parametrize("mode", [PY, "NUMBA"], ids=["python", "numba"])
 def test_one_seed_gives_the_same_draws_on_a_hit_and_on_a_miss(mode, shim):
-    import pytensor
-
     def draws(data):
         rng = pytensor.shared(np.random.default_rng(1))
         return function([], draw(rng, pt.log(data) * 2.5)[1], mode)()
