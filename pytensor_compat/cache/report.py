@@ -142,8 +142,18 @@ class _History:
     """All that is known of this process's compiles. Only the latest keep their records."""
 
     def __init__(self) -> None:
+        self.logs_usage = True
         self.renew_lock()
         self.reset()
+
+    @contextlib.contextmanager
+    def unlogged(self) -> Iterator[None]:
+        """Keep a block out of the folder's statistics, which are about the user's own work."""
+        before, self.logs_usage = self.logs_usage, False
+        try:
+            yield
+        finally:
+            self.logs_usage = before
 
     def renew_lock(self) -> None:
         self.lock = threading.RLock()
@@ -222,7 +232,7 @@ def _settle(uses: list[_Use], where: Origin) -> float:
     with history.lock:
         history.seconds_saved += saved
         history.pieces.update(use.outcome for use in uses if use.name.endswith(".piece"))
-    if uses and (store := memory.store) is not None:
+    if uses and history.logs_usage and (store := memory.store) is not None:
         misses = sum(use.outcome == MISS for use in uses)
         entries = {usage.short(use.name) for use in uses}
         about = (where.model, where.place, where.n_variables) if where.model else ("", "", 0)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pytensor_compat.cache import usage
 from pytensor_compat.cache.explanation import duration
-from pytensor_compat.cache.report import printable
+from pytensor_compat.cache.report import history, printable
 from pytensor_compat.cache.store import MB, File, Store, default_folder
 from pytensor_compat.cli.tables import print_table
 from pytensor_compat.options import VARIABLE, Options, parse_variable
@@ -121,7 +121,7 @@ def warm(store: Store) -> int:
     from pytensor_compat.shim.switch import installed
 
     before, console = len(store.files()), Console(stderr=True)
-    with installed(cache=store.folder):
+    with installed(cache=store.folder), history.unlogged():
         warming.warm(lambda work: track(work, "Compiling common operations", console=console))
     files = store.files()
     print(f"added {len(files) - before} entries to {store.folder}, which now holds {_size(files)}")

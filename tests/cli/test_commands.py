@@ -54,6 +54,18 @@ def test_info_adds_up_runs(folder, capsys):
     assert re.search(r"size: +0\.\d\d MB of at most 2,000 MB", shown)
 
 
+def test_warming_shows_its_progress_and_claims_no_time_saved(folder, capsys, monkeypatch):
+    def warm_a_little(progress):
+        for _ in progress([1, 2]):
+            function([x := pt.dvector("x")], pt.exp(x))
+
+    monkeypatch.setattr("pytensor_compat.kernels.warming.warm", warm_a_little)
+    assert main(["cache", "warm", "--cache-dir", str(folder)]) == 0
+    shown = capsys.readouterr()
+    assert "100%" in shown.err and shown.out.startswith("added 2 entries")
+    assert usage.by_model(Store(folder)) == [] and not pc.is_installed()
+
+
 def test_one_model_is_cleared_and_the_totals_stay(folder, capsys):
     store, names = Store(folder), {"one": "1" * 64 + ".graph", "two": "2" * 64 + ".graph"}
     for model, name in names.items():
