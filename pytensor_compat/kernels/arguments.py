@@ -66,7 +66,7 @@ def prepared(type_: Any, value: Any, is_written: bool) -> tuple[Any, Kind | None
     array = np.asarray(value)
     if array.dtype.name != kind.dtype or array.ndim != kind.ndim:
         return value, None
-    array = np.require(array, kind.dtype, "AW" if is_written else "A")
+    array = np.require(array, kind.dtype, ("A", "W") if is_written else ("A",))
     if array.dtype.char != np.dtype(kind.dtype).char:  # C has two names for one width.
         array = array.view(kind.dtype)
     return array if kind.is_array else array[()], likely_kind(type_, array)

@@ -36,7 +36,7 @@ class Constants:
         self._references: list[object] = []
         self.words: list[int] = []
         for value, kind in zip(values, kinds, strict=True):
-            array = np.require(value, kind.dtype, "CAE")
+            array = np.require(np.asarray(value), kind.dtype, ("C", "A"))
             array = array.copy() if array.nbytes <= _COPIED_UP_TO else array.view()
             array.flags.writeable = False
             self.values.append(array)

@@ -111,7 +111,7 @@ class _Driver(DriverBody):
                 with contextlib.suppress(Declined):
                     return writer(self, node, given)
         elif issubclass(cls, OpFromGraph) and not built_in and library.runs_its_body(node.op):
-            return self.graph(thing.body.graph, [lambda v=v: v for v in given])  # type: ignore[misc]
+            return self.graph(thing.body.graph, [lambda v=v: v for v in given])
         types = [type_in(type_) for type_ in node.types]
         may_perform = all(type(type_) is TensorType for type_ in types)
         found = library.node(node, [value.kind for value in given], built_in, may_perform)  # type: ignore[arg-type]

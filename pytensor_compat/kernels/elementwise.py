@@ -52,8 +52,8 @@ def scalar_op(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> l
     numbers = [value for value in values if isinstance(value, Number)]
     if len(numbers) != len(values):
         raise Declined
-    declared = (list(map(dtype_of, side)) for side in (node.inputs, node.outputs))
-    results = body.arithmetic.apply(node.op, *declared, numbers)  # type: ignore[call-arg]
+    inputs, outputs = (list(map(dtype_of, side)) for side in (node.inputs, node.outputs))
+    results = body.arithmetic.apply(node.op, inputs, outputs, numbers)
     return [_as_declared(body, *pair) for pair in zip(results, node.outputs, strict=True)]
 
 
@@ -127,7 +127,7 @@ def _elemwise(
             raise Declined
         operands[at] = Operand(kind, (False,) * ndim, n_arrays + k, axis)
         for i in index.reads:
-            operands[i] = operands[i]._replace(axis=axis, index=at)
+            operands[i] = operands[i]._replace(axis=axis, through=at)
         for j in index.writes:
             kind, broadcasts = values[into[j]].kind, _broadcasts(inner.outputs[j])
             if not kind.is_array or kind.ndim != ndim:

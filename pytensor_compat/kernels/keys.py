@@ -14,6 +14,7 @@ from pytensor.graph.op import Op
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.payload import Payload
 from pytensor_compat.cache import environment, key, user_code
+from pytensor_compat.conversion.encoding import is_a
 from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.op_state import attributes_of
 from pytensor_compat.conversion.provenance import package_of
@@ -66,7 +67,7 @@ class Provenance:
         if op not in self._ops:
             things = [op.value.thing]
             for thing in things:  # The list grows by the ops that other ops wrap.
-                things += [v for v in state_of(thing).values() if isinstance(v, Op | OpRecord)]
+                things += [v for v in state_of(thing).values() if is_a(v, Op, OpRecord)]
             packages = frozenset(map(package_of, op.value.foreign))
             found = [Sources(user_code.is_users(op), packages, False)]
             found += [self.of_class(class_of(thing)) for thing in things]

@@ -41,7 +41,7 @@ class BoundKernel(functools.partial[Any]):
         return bound
 
     def _switch_to(self, function: Callable[..., Any]) -> None:
-        self.__setstate__((function, (), {}, vars(self)))  # type: ignore[attr-defined]
+        self.__setstate__((function, (), {}, vars(self)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self.kernel.graph, self.kernel.constants)

@@ -31,15 +31,15 @@ class Operand(NamedTuple):
         What stock's errors call it.
     axis
         The axis that an index array runs along, or that is indexed in another array.
-    index
-        The position of the index array through which this one is read or written.
+    through
+        The position of the index array by which this one is read or written.
     """
 
     kind: Kind
     broadcasts: tuple[bool, ...] = ()
     number: int = 0
     axis: int | None = None
-    index: int | None = None
+    through: int | None = None
 
 
 class Output(NamedTuple):
@@ -125,7 +125,7 @@ class _Writer:
             for i, array in self.arrays.items():
                 operand = self.loop.operands[i]
                 if (operand.axis == axis) == (
-                    operand.index is not None
+                    operand.through is not None
                 ) and operand.axis is not None:
                     continue  # An indexed axis has any length, and an index has one axis.
                 own = array.shape[axis if array.kind.ndim == len(operand.broadcasts) else 0]
@@ -159,8 +159,8 @@ class _Writer:
     def position(self, i: int, counters: Sequence[str]) -> list[str]:
         code, operand = self.code, self.loop.operands[i]
         indices = ["0" if b else c for b, c in zip(operand.broadcasts, counters, strict=True)]
-        if operand.index is not None and operand.axis is not None:
-            found = self.arrays[operand.index].read([counters[operand.axis]], self.scopes[-1])
+        if operand.through is not None and operand.axis is not None:
+            found = self.arrays[operand.through].read([counters[operand.axis]], self.scopes[-1])
             index = found.as_index(code)
             if found.kind.dtype.startswith("int"):
                 wrapped = code.let(f"add i64 {index}, {self.arrays[i].shape[operand.axis]}")

@@ -52,7 +52,7 @@ def _isolate(
     module: llvm.ModuleRef, name: str, environments: Mapping[str, bytes]
 ) -> dict[str, bytes]:
     """Hide all but the entry points: another process gives Numba's names to other functions."""
-    renamed = {}
+    renamed: dict[str, bytes] = {}
     for function in module.functions:
         if not function.is_declaration and not function.name.startswith(name):
             function.linkage = "internal"
@@ -117,7 +117,8 @@ def as_code(
     environments = _isolate(module, name, environments)
     machine = _current_machine(min(effort or 3, numba_runtime.settings()["OPT"]))
     _optimize(module, machine, effort)
-    environments, slots = _surviving(module, environments), {}
+    environments = _surviving(module, environments)
+    slots: dict[str, str] = {}
     for variable in module.global_variables:
         if found := numba_runtime.SCIPY_SLOT.fullmatch(variable.name):
             variable.name = f"{name}.slot{len(slots)}"

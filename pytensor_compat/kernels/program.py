@@ -34,7 +34,7 @@ class Perform(NamedTuple):
                     f"{node.op} returned {array.ndim} axes of {array.dtype}, but its output has "
                     f"{kind.ndim} axes of {kind.dtype}"
                 )
-            results.append(np.require(array, kind.dtype, "CAWE"))
+            results.append(np.require(array, kind.dtype, ("C", "A", "W")))
         return tuple(results)
 
 

@@ -135,7 +135,8 @@ def _subtensor(
         raise Declined
     indices = iter([_index(code, value) for value in values[1:]])
     entries += [slice(None)] * (array.kind.ndim - len(entries))
-    first, shape, strides, is_dense = [], [], [], array.kind.layout == "C"
+    shape: list[str] = []
+    first, strides, is_dense = [], [], array.kind.layout == "C"
     for entry, size, stride in zip(entries, array.shape, array.strides, strict=True):
         is_dense &= not shape or entry == slice(None)
         if isinstance(entry, slice):

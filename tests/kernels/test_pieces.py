@@ -124,7 +124,7 @@ def test_a_users_implementation_is_compiled_afresh_though_its_key_stays(shim):
     for factor in (5.0, 7.0):
         register(factor)
         assert_allclose(around(Compiled())(ONES), factor * np.array([2, 4, 6]))
-        assert new_pieces() == 1 or factor == 5
+        assert factor == 5 or new_pieces() == 1
         # Inside a Scan, it is PyTensor that asks for the op's code, through its own cache.
         steps = pytensor.scan(Compiled(), outputs_info=[a], n_steps=2, return_updates=False)
         assert_allclose(pytensor.function([a], steps[-1], mode="NUMBA")(ONES), factor**2 * ONES)
