@@ -57,14 +57,18 @@ _SCIPY_MODULES = {
 }
 
 
+@functools.cache
 def _extension(name: str) -> ModuleType:
-    if "numba" in sys.modules:
+    """A C extension, without running the Python code of the package that it is in."""
+    root, *between, _ = name.split(".")
+    if name.rpartition(".")[0] in sys.modules or name in sys.modules:
         return importlib.import_module(name)
-    package: Any = importlib.util.find_spec("numba")
-    folder = Path(package.origin).parent.joinpath(*name.split(".")[1:-1])
+    package: Any = importlib.util.find_spec(root)
+    folder = Path(package.origin).parent.joinpath(*between)
     spec: Any = importlib.machinery.PathFinder.find_spec(name, [str(folder)])
     module = importlib.util.module_from_spec(spec)
-    # A later import then binds it to its package. Python does not initialize it twice.
+    spec.loader.exec_module(module)
+    # A later import then binds it to its package. It is not initialized twice.
     sys.modules.pop(name, None)
     return module
 
@@ -156,13 +160,24 @@ def is_imported() -> bool:
     return "numba" in sys.modules
 
 
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
 def scipy_address(name: str) -> int | None:
     """The address of a function, given as PyTensor names it: ``scipy.lapack.dpotrf``."""
-    module, _, function = name.rpartition(".")
-    try:
-        return _extensions()[0]._import_cython_function(_SCIPY_MODULES[module], function)
-    except (KeyError, ValueError):
+    short, _, function = name.rpartition(".")
+    if (module := _SCIPY_MODULES.get(short)) is None:
         return None
+    importlib.import_module("scipy")  # It may have to find its BLAS first.
+    # The special functions need the rest of their package.
+    load = _extension if module.startswith("scipy.linalg") else importlib.import_module
+    capsule = load(module).__pyx_capi__.get(function)
+    return capsule and _capsule_address(capsule, _capsule_name(capsule))
 
 
 def is_defined(symbol: str) -> bool:

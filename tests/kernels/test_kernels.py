@@ -117,6 +117,22 @@ def hard_to_cache(folder, seed):
     print(json.dumps([last_steps()["kernel"], len(compiles.buffer), generated]))
 
 
+def test_numba_and_scipy_import_as_usual_after_their_extensions_were_loaded_alone():
+    code = """
+        import sys
+        from pytensor_compat.upstream import numba_runtime
+        numba_runtime.start()
+        early = [numba_runtime.scipy_address(f"scipy.{n}") for n in ("blas.ddot", "lapack.dgesv")]
+        assert "numba" not in sys.modules
+        import numba, numpy as np, scipy.linalg.cython_blas, scipy.linalg.cython_lapack
+        find = numba.extending.get_cython_function_address
+        assert early[0] == find(scipy.linalg.cython_blas.__name__, "ddot")
+        assert early[1] == find(scipy.linalg.cython_lapack.__name__, "dgesv")
+        print(numba.njit(lambda x: x.copy() @ x)(np.ones(3)), numba._dynfunc.__name__)
+    """
+    assert run_code(code) == "3.0 numba._dynfunc"
+
+
 def test_a_disk_hit_generates_no_source_and_compiles_nothing(folder):
     def run(seed, **environment):
         code = f"from tests.kernels.test_kernels import *; hard_to_cache({str(folder)!r}, {seed})"

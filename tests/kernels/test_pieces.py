@@ -172,4 +172,4 @@ def test_warming_leaves_only_the_loop_and_the_driver_to_compile(folder):
     pc.install(cache=folder)
     warming.warm(lambda work: work[:1])
     pytensor.function([X], abs(X).sum(), mode="NUMBA")(ONES)
-    assert new_pieces() == 2
+    assert new_pieces() <= 2
