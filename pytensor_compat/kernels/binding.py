@@ -138,4 +138,5 @@ class Binding:
             Call.RAISE: machine_code.address_of(self.program.raising.name),
         }
         call = self._call(inputs, self._ports(self.results), more)
-        return _new_function(_method_definition(), (call, self, classes, otherwise), None)
+        definition = _method_definition()
+        return _new_function(definition, (call, self, classes, otherwise, definition), None)

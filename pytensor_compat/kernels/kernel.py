@@ -197,8 +197,8 @@ class Kernel:
             return self.stock(*given)
         classes = tuple(map(type, values))
         if (function := self._functions.get((kinds, classes))) is None:
-            function = binding.for_python(classes, self._written, self)
-            self._functions[kinds, classes] = function
+            made = binding.for_python(classes, self._written, self)
+            function = self._functions.setdefault((kinds, classes), made)
         # The class of a sparse matrix does not tell its kind, so it always comes this way.
         if not any(map(arguments.is_sparse, self.types)):
             self.on_choice(function)

@@ -70,8 +70,7 @@ def _beside_numbas(name: str, compute: Callable[[], T]) -> T:
         with contextlib.suppress(Exception):  # Whatever is wrong with an entry, it is a miss.
             return pickle.loads(content)
     entry = compute()
-    with warnings.catch_warnings(action="ignore"):  # Nobody asked for this folder.
-        store.write(name, pickle.dumps(entry))
+    store.write(name, pickle.dumps(entry))
     return entry
 
 
