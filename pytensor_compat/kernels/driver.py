@@ -27,6 +27,7 @@ from pytensor_compat.kernels.pieces import Declined, Library, Verdict
 from pytensor_compat.kernels.program import Perform, Program
 from pytensor_compat.kernels.values import Array, Value, View, value_at
 from pytensor_compat.upstream import lines, numba_backend
+from pytensor_compat.upstream.numba_backend import Route
 from pytensor_compat.upstream.numba_layout import Kind
 
 Writer = Callable[[DriverBody, FrozenApply, Sequence[Value]], list[Value]]
@@ -110,7 +111,7 @@ class _Driver(DriverBody):
             if not library.provenance.of_op(node.op).is_users:
                 with contextlib.suppress(Declined):
                     return writer(self, node, given)
-        elif issubclass(cls, OpFromGraph) and not built_in and library.runs_its_body(node.op):
+        elif issubclass(cls, OpFromGraph) and not built_in and library.route(node.op) is Route.BODY:
             return self.graph(thing.body.graph, [lambda v=v: v for v in given])
         types = [type_in(type_) for type_ in node.types]
         may_perform = all(type(type_) is TensorType for type_ in types)

@@ -29,6 +29,7 @@ from pytensor_compat.kernels import arguments, keys, machine_code, runtime
 from pytensor_compat.kernels.assembly import SELF, Module
 from pytensor_compat.kernels.machine_code import Bitcode, Code, Fresh
 from pytensor_compat.upstream import gates, numba_backend, numba_needs
+from pytensor_compat.upstream.numba_backend import Route
 from pytensor_compat.upstream.numba_layout import Kind
 
 T = TypeVar("T")
@@ -213,13 +214,14 @@ class Library:
                 return found
         raise Declined
 
-    def runs_its_body(self, op: Payload) -> bool:
+    def route(self, op: Payload) -> Route:
+        """How the backend treats an op's class. Asking it means importing it, which is slow."""
         cls = keys.class_of(op.value.thing)
         sources = self.provenance.of_class(cls)
         if sources.is_users:
-            return not numba_backend.has_no_handler(cls) and numba_backend.runs_its_body(cls)
-        source = f"body {cls.__module__} {cls.__qualname__} {keys.versions_of(sources)}"
-        return self._find(source, lambda _: numba_backend.runs_its_body(cls))
+            return numba_backend.route_of(cls)
+        source = f"route {cls.__module__} {cls.__qualname__} {keys.versions_of(sources)}"
+        return self._find(source, lambda _: numba_backend.route_of(cls))
 
     def mutable_node(self, node: FrozenApply, built_in: Mapping[int, FrozenConstant]) -> Apply:
         """A user's code gets its own op, and its own node too if there is no doubt which it is."""
@@ -255,7 +257,7 @@ class Library:
             fresh.append(Fresh(_emitted(unique, lowered), found.function))
             return Verdict.AFRESH
 
-        sources, cls = self.provenance.of_op(node.op), keys.class_of(node.op.value.thing)
+        sources = self.provenance.of_op(node.op)
         rewrites = self.rewrites if sources.rewrites else {}
         found: Code | Verdict = Verdict.AFRESH
         if not sources.is_users and rewrites is not None:
@@ -266,7 +268,7 @@ class Library:
                 f"node {digests} {list(built_in)} {given} {keys.versions_of(sources)} {rewrites}"
             )
             found = self._find(source, compute, all(part.portable for part in parts))
-        elif may_perform and numba_backend.has_no_handler(cls):
+        elif may_perform and self.route(node.op) is Route.PERFORM:
             found = Verdict.PERFORM
         if found is Verdict.PERFORM and not fresh:
             op = self.mutable_node(node, built_in).op

@@ -1,11 +1,12 @@
 """PyTensor's Numba backend: its dispatch tables, its fused ops, and its errors' words.
 
-Only `function_of`, `runs_its_body`, `jit` and `stock_function` import it, which takes a second.
+Importing the backend takes a second, so each function here does that only when it must.
 """
 
 from __future__ import annotations
 
 import contextlib
+import enum
 import inspect
 import pkgutil
 import sys
@@ -113,13 +114,25 @@ def is_replaced() -> bool:
     return any(f is not None and getattr(f, "__globals__", None) is not vars(basic) for f in found)
 
 
-def has_no_handler(cls: type) -> bool:
-    """Whether it is plain, without the import, that an op has only its ``perform``."""
+class Route(enum.Enum):
+    PERFORM = "nothing is registered for it, so it runs in Python"
+    BODY = "its code is that of its inner graph, as that stands"
+    HANDLER = "it has a handler of its own"
+
+
+def route_of(cls: type) -> Route:
     bases = {*Op.__mro__, *COp.__mro__, ExternalCOp, OpenMPOp}
     own = [base for base in cls.__mro__ if base not in bases]
-    return _DISPATCH not in sys.modules and not any(
-        base.__module__.startswith("pytensor.") for base in own
-    )
+    if _DISPATCH not in sys.modules and not any(c.__module__.startswith("pytensor.") for c in own):
+        return Route.PERFORM
+    from pytensor.link.numba.dispatch import basic
+
+    tables = [getattr(basic, name) for name in _TABLES["basic"]]
+    if all(t.dispatch(cls) is t.registry[object] is t.__wrapped__ for t in tables):
+        return Route.PERFORM
+    table = basic.numba_funcify_and_cache_key
+    is_body = lines.FREEZES_INNER_GRAPHS and table.dispatch(cls) is table.dispatch(OpFromGraph)
+    return Route.BODY if is_body else Route.HANDLER
 
 
 def helpers_use_fastmath() -> bool:
@@ -147,14 +160,6 @@ def function_of(node: Apply) -> Implementation:
         inner = inspect.getclosurevars(source).nonlocals.get("py_perform")
         performs = inner is not None and inspect.getclosurevars(inner).nonlocals["node"] is node
     return Implementation(function, key is not None, performs)
-
-
-def runs_its_body(cls: type) -> bool:
-    """Whether the code for an op of this class is that of its inner graph, as it stands."""
-    from pytensor.link.numba.dispatch import basic
-
-    table = basic.numba_funcify_and_cache_key
-    return lines.FREEZES_INNER_GRAPHS and table.dispatch(cls) is table.dispatch(OpFromGraph)
 
 
 def jit(function: Callable[..., Any]) -> Any:

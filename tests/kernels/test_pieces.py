@@ -106,6 +106,17 @@ def test_an_object_mode_op_runs_as_it_is_now_and_nothing_is_compiled_for_it(shim
         run(-2 * ONES)
 
 
+def wrapped(folder, factor):
+    pc.install(cache=folder)
+    op = pytensor.wrap_py([X.type], [X.type])(lambda x: x * factor)
+    print(json.dumps([around(op)(ONES)[0], "numba" in sys.modules]))
+
+
+def test_a_refit_around_a_python_function_needs_no_numba(folder):
+    results = [in_new_process(f"wrapped({str(folder)!r}, {factor})") for factor in (2, 3)]
+    assert results == [[4, True], [6, False]]
+
+
 def test_a_users_implementation_is_compiled_afresh_though_its_key_stays(shim):
     from pytensor.link.numba.dispatch import basic
 
