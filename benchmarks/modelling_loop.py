@@ -38,7 +38,7 @@ class Bench:
 
     def run(self, task: str, side: str, chain: str, edits: int, folder: str) -> Any:
         place = self.root / side / folder
-        flags = {"PYTENSOR_FLAGS": f"base_compiledir={place}"}
+        flags = {"PYTENSOR_FLAGS": f"base_compiledir={place},mode=NUMBA"}
         arguments = (task, side, chain, edits, place / "cache")
         return in_new_process("benchmarks.modelling_loop_step", *arguments, env=flags)
 

@@ -3,11 +3,22 @@
 import argparse
 import functools
 import json
+import time
 from collections.abc import Callable
 from typing import Any
 
 from benchmarks.measuring import per_call
-from benchmarks.one_process import draw, first_gradient, gradient  # This starts the clock.
+from benchmarks.one_process import START, first_gradient, gradient
+
+
+def draw(build: Callable[[], Any]) -> dict[str, Any]:
+    import nutpie
+
+    compiled = nutpie.compile_pymc_model(build())
+    nutpie.sample(
+        compiled, draws=1, tune=1, chains=1, seed=1, progress_bar=False, return_raw_trace=True
+    )
+    return {"seconds": time.process_time() - START}
 
 
 def calls(build: Callable[[], Any]) -> dict[str, Any]:
