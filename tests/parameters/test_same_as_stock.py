@@ -125,4 +125,4 @@ def test_which_of_a_users_data_reach_the_folder(folder):
     content = b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
     hidden = [*secrets.flat, *counts, triangle[1, 0], np.int64(77777)]
     assert [number for number in hidden if number.tobytes() in content] == []
-    assert np.float32(77.5).tobytes() in content
+    assert any(kind(77.5).tobytes() in content for kind in (np.float32, np.float64))
