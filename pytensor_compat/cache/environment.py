@@ -114,7 +114,8 @@ class _Registry:
     def rewrites(self) -> Rewrites:
         """Read the whole database, since inner graphs query it again with tags of their own."""
         if (last := self._last) is None or self._layout(last[0]) != last[1]:
-            tables = [db for db in postorder([optdb], _databases_in) if not hasattr(db, "db")]
+            root: RewriteDatabase = optdb
+            tables = [db for db in postorder([root], _databases_in) if not hasattr(db, "db")]
             last = self._last = tables, self._layout(tables), _read(tables)
         return last[2]
 

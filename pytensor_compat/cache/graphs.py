@@ -109,7 +109,7 @@ class _Lookup:
             body, real = with_stand_ins(body, is_users)
         assert body.labels is not None
         self.roots = body.graph.inputs[len(inputs) :]
-        self.originals = {
+        self.originals: dict[Node, Constant] = {
             self.roots[at]: arrays[v] for at, v in general.sources.items() if v in arrays
         }
         self.values = Values(dict(zip(self.roots, general.values, strict=True)), real)
@@ -198,7 +198,7 @@ def recall(
     A miss is bound the same way as a hit. With no ``hiding``, every constant is in the key.
     """
     used = [*(v for node in node_order(outputs, {}) for v in node.inputs), *outputs]
-    data = [v for v in dict.fromkeys(used) if is_array_constant(v)] if hiding else []
+    data = [v for v in dict.fromkeys(used) if hiding and is_array_constant(v)]
     try:
         # As inputs, the data are neither hashed nor copied.
         body = capture([*inputs, *data], outputs).body

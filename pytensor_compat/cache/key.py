@@ -56,7 +56,7 @@ class Setting:
     query: RewriteDatabaseQuery | None = None
     late_folding: bool = False
     protected: list[int] | None = None
-    updates: dict[int, int] | None = None
+    updates: Mapping[Any, Any] | None = None
     features: Sequence[tuple[str, object]] = ()
     differentiates: bool = False
 
@@ -82,7 +82,7 @@ class Request(Subject):
     setting: Setting
 
     @property
-    def rewrites(self) -> environment.Rewrites:  # type: ignore[override]
+    def rewrites(self) -> environment.Rewrites:
         return self.setting.rewrites
 
 

@@ -19,10 +19,10 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 
 from pytensor_compat.cache import report
+from pytensor_compat.cache.compiles import check_config, hides_lengths
 from pytensor_compat.cache.graphs import Transform, keep_appearance, recall
 from pytensor_compat.cache.key import Setting
 from pytensor_compat.cache.lookup import Bypass
-from pytensor_compat.cache.rewriter import check_config, hides_lengths
 from pytensor_compat.cache.terms import terms_of, total
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.conversion.freezing import node_order
@@ -110,7 +110,7 @@ def _slopes(cost: Variable, wrt: Sequence[Variable]) -> list[Variable]:
     terms = {term: [root for root in _roots(term) if root in parts] for term in terms_of(cost)}
     if len({variable for own in terms.values() for variable in own}) < len(parts):
         raise Bypass("the log density does not depend on some variable")
-    slopes = functools.partial(grad, disconnected_inputs="ignore")
+    slopes: Callable[..., Any] = functools.partial(grad, disconnected_inputs="ignore")
     common = Setting("differentiate", differentiates=True)
 
     def differentiate(term: Variable, own: list[Variable]) -> list[Variable]:
@@ -145,7 +145,7 @@ def _or_stock(title: str, remembered: Callable[[], T], stock: Callable[[], T]) -
 def _may_answer() -> bool:
     options = in_force()
     # No function is compiled here, so `verify` would have nothing to check a hit against.
-    return _allowed.get() and options is not None and not options.verify
+    return _allowed.get() and options is not None and options.reuse and not options.verify
 
 
 def rewrite_graph(stock: Any) -> Any:
@@ -189,7 +189,11 @@ def gradient(stock: Any) -> Any:
 
         def remembered() -> Any:
             slopes = _slopes(cost, wrt)
-            return pt.concatenate([s.ravel() for s in slopes]) if joins else type(wrt)(slopes)
+            return (
+                pt.concatenate([pt.as_tensor(s).ravel() for s in slopes])
+                if joins
+                else type(wrt)(slopes)
+            )
 
         return _or_stock(f"differentiating {cost}", remembered, lambda: stock(cost, wrt, **options))
 

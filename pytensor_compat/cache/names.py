@@ -35,6 +35,10 @@ def relevant(tags: Any, constant: bool = False) -> dict[str, Any]:
     }
 
 
+def _traces(mark: Mark) -> Any:
+    return mark.tags.get("trace", ())
+
+
 def _records(recipe: Any) -> Iterator[OpRecord]:
     if isinstance(recipe, OpRecord):
         yield recipe
@@ -129,7 +133,7 @@ class Origins:
         """The labels of a rewritten graph, with nothing left in them but markers."""
 
         def mark(own: Mark) -> Mark:
-            traces = [t for t in own.tags.get("trace", ()) if t and t[0][0] == _ORIGIN]
+            traces = [t for t in _traces(own) if t and t[0][0] == _ORIGIN]
             places = tuple(dict.fromkeys(trace[0][2] for trace in traces))[:_MOST_TRACES]
             flags = {name: True for name, value in relevant(own.tags).items() if value is True}
             return (
@@ -159,8 +163,8 @@ class Origins:
         def mark(stored: Mark) -> Mark:
             if stored is _BLANK:
                 return stored
-            own = [self.marks.get(place, _BLANK).tags for place in stored.tags.get("trace", ())]
-            traces = [trace for tags in own for trace in tags.get("trace", ())]
+            own = [self.marks.get(place, _BLANK) for place in _traces(stored)]
+            traces = [trace for mark in own for trace in _traces(mark)]
             return Mark(fill(stored.name), {**stored.tags, "trace": traces})
 
         def name(record: OpRecord) -> Any:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from pytensor.compile.mode import Mode
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
-from pytensor.link.basic import JITLinker
+from pytensor.link.basic import JITLinker, Linker
 
 from pytensor_compat.fixes import passes as fixes
 from pytensor_compat.late_folding import held
@@ -29,7 +30,7 @@ def folds_late(query: RewriteDatabaseQuery, option: bool) -> bool:
     return option and complete and simplifies(query) and "late_folding" not in query.exclude
 
 
-def _own_passes(query: RewriteDatabaseQuery, linker: Any, late: bool) -> list[Pass]:
+def _own_passes(query: RewriteDatabaseQuery, linker: Linker, late: bool) -> list[Pass]:
     passes = fixes.passes(query, simplifies(query))
     if late:
         from pytensor_compat.late_folding import passes as late_folding  # Its gate is open.
@@ -41,7 +42,7 @@ def _own_passes(query: RewriteDatabaseQuery, linker: Any, late: bool) -> list[Pa
 
 def run(
     fgraph: FunctionGraph,
-    mode: Any,
+    mode: Mode,
     query: RewriteDatabaseQuery,
     late: bool,
     extra: Sequence[Pass] = (),
@@ -50,7 +51,8 @@ def run(
     if late and "py_only" in mode.linker.required_rewrites:
         # On 2.38, a fused reduction is wrong in Python, and late folding makes new reductions.
         query = query.excluding("local_careduce_fusion")
-    rewriter = mode.optdb.query(query.register(*_own_passes(query, mode.linker, late), *extra))
+    added: list[Any] = [*_own_passes(query, mode.linker, late), *extra]
+    rewriter = mode.optdb.query(query.register(*added))  # type: ignore[has-type]
     outer = upstream.active_mode(fgraph)
     upstream.set_active_mode(fgraph, outer or mode)
     if late:

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
+from pytensor.graph.basic import Constant
 from pytensor.tensor.type import TensorType
 
 from frozen_graph.nodes import Node, type_of
@@ -104,6 +105,6 @@ class Facts:
         """Whether a matrix is diagonal, a permutation or the like, as PyTensor decides it."""
         return rewriting.assumption_of(self._constant(node), name)
 
-    def _constant(self, node: Node) -> object:
+    def _constant(self, node: Node) -> Constant:
         array = self._array(node)
         return TensorType(array.dtype.name, array.shape).make_constant(array)

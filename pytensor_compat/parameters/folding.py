@@ -105,12 +105,12 @@ def _plain_operands(fgraph: FunctionGraph, trace: Trace, node: Apply) -> None:
             continue
         if (number := _filling(operand)) is not None:
             carriers.append(operand)
-            operand = trace.fold(number.squeeze().dimshuffle(["x"] * old.type.ndim))
+            operand = trace.fold(pt.as_tensor(number).squeeze().dimshuffle(["x"] * old.type.ndim))
         if isinstance(scalar_op, ps.Switch) and position == 0 and parameter_of(operand):
-            operand = trace.fold(operand.astype("bool"))
+            operand = trace.fold(pt.cast(operand, "bool"))
         # Rewrites regroup `x * age * age`, and would square an int8 in its own type.
         if isinstance(scalar_op, _REGROUPED) and parameter_of(operand):
-            operand = trace.fold(operand.astype(old.type.dtype))
+            operand = trace.fold(pt.cast(operand, old.type.dtype))
         operands[position] = operand
     if any(new is not before for new, before in zip(operands, node.inputs, strict=True)):
         new = node.op(*operands)
@@ -145,9 +145,9 @@ def _show_numbers(fgraph: FunctionGraph, trace: Trace) -> None:
         for position, operand in enumerate(node.inputs):
             if (parameter := parameter_of(operand)) and isinstance(parameter.number, Constant):
                 adds = isinstance(node.op, IncSubtensor) and not node.op.set_instead_of_inc
-                filled = parameter.number
-                if not (adds and position == 1 and filled.data == 0):
-                    filled = pt.alloc(filled, *parameter.lengths)
+                filled: Variable = parameter.number
+                if not (adds and position == 1 and parameter.number.data == 0):
+                    filled = Alloc().make_node(filled, *parameter.lengths).outputs[0]
                 fgraph.change_node_input(node, position, filled, reason=REASON, check=False)
 
 
@@ -196,10 +196,11 @@ def fold(fgraph: FunctionGraph, trace: Trace) -> None:
 
 def prepare(fgraph: FunctionGraph, trace: Trace, excluded: Collection[str]) -> None:
     """What comes before the first rewrite."""
-    fgraph.parameter_trace = trace
+    vars(fgraph)["parameter_trace"] = trace
     for node in node_order(fgraph.outputs, {}):
-        if isinstance(node.op, lines.HOLDERS) and any(map(parameter_of, node.inputs)):
-            if bodies.takes_more_inputs(record := describe(node.op).recipe):
+        if issubclass(type(node.op), lines.HOLDERS) and any(map(parameter_of, node.inputs)):
+            record = describe(node.op).recipe
+            if isinstance(record, OpRecord) and bodies.takes_more_inputs(record):
                 _stabilize_body(fgraph, trace, node, record, excluded)
     _show_numbers(fgraph, trace)
 
@@ -234,7 +235,7 @@ def _stabilize_body(
     trace.not_yet_folded |= waiting
     for variable in _parameters_in(body):
         if isinstance(variable.type, ps.ScalarType):
-            tensor = trace.fold(TensorFromScalar()(variable))
+            tensor = trace.fold(TensorFromScalar().make_node(variable).outputs[0])
             body.replace(variable, ScalarFromTensor()(tensor), reason=REASON)
     outer += _as_inputs(body)
     op = revive(bodies.with_body(record, body_between(body.inputs, body.outputs)))
@@ -266,7 +267,10 @@ def _group_operands(fgraph: FunctionGraph, trace: Trace) -> None:
             rest, old = [v for v in node.inputs if v not in known], node.outputs[0]
             if len(known) < 2 or not rest or not any(map(parameter_of, known)):
                 continue
-            grouped = functools.reduce(node.op, [v.astype(old.type.dtype) for v in known])
+            grouped = functools.reduce(
+                lambda a, b: pt.as_tensor(node.op(a, b)),
+                [pt.cast(v, old.type.dtype) for v in known],
+            )
             if any(v.type.broadcastable == grouped.type.broadcastable for v in known):
                 new = node.op(trace.fold(grouped), *rest)
                 fgraph.replace(old, copy_stack_trace(old, new), reason=REASON)
@@ -281,7 +285,7 @@ def _narrow_indices(fgraph: FunctionGraph, trace: Trace, parameters: Sequence[Va
             indexes = isinstance(client.op, lines.ARRAY_READS + lines.ARRAY_WRITES)
             if indexes and position > isinstance(client.op, lines.ARRAY_WRITES):
                 if trace.ask("is_unsigned_index", variable.owner.op.formula):
-                    narrow = trace.fold(variable.astype("uint32"))
+                    narrow = trace.fold(pt.cast(variable, "uint32"))
                     fgraph.change_node_input(client, position, narrow, REASON, check=False)
 
 

@@ -22,8 +22,8 @@ class General(NamedTuple):
     values: list[Value]
 
 
-def _is_parameter(fgraph: FunctionGraph, variable: Variable) -> bool:
-    if not isinstance(variable, Constant) or not is_dense(variable.type):
+def _is_parameter(fgraph: FunctionGraph, variable: Constant) -> bool:
+    if not is_dense(variable.type):
         return False
     if (value := np.asarray(variable.data)).size != 1:
         return value.size > 1
@@ -47,7 +47,11 @@ def _returned_views(fgraph: FunctionGraph) -> set[Variable]:
 def generalize(fgraph: FunctionGraph) -> General:
     used = dict.fromkeys(v for node in node_order(fgraph.outputs, {}) for v in node.inputs)
     returned = _returned_views(fgraph)
-    hidden = [v for v in used if v not in returned and _is_parameter(fgraph, v)]
+    hidden = [
+        v
+        for v in used
+        if isinstance(v, Constant) and v not in returned and _is_parameter(fgraph, v)
+    ]
     # As inputs, the data are neither hashed nor copied.
     inputs = [*fgraph.inputs, *hidden]
     graph = capture(inputs, fgraph.outputs, labelled=False, keep_duplicates=True).graph

@@ -120,7 +120,7 @@ def _source(node: Node, axis: int, loose: Collection[Node]) -> tuple[Node, int]:
     while isinstance(node, FrozenApply):
         op = node.op.value.thing
         if isinstance(op, DimShuffle):
-            node, axis = node.inputs[0], op.new_order[axis]
+            node, axis = node.inputs[0], int(op.new_order[axis])
             continue
         operands = node.inputs if isinstance(op, Elemwise) else ()
         found = [v for v in operands if v in loose and static_shape(v)[axis] is None]
@@ -179,8 +179,8 @@ def meetings(graph: FrozenFunctionGraph) -> list[Meeting]:
 @functools.lru_cache(maxsize=64)
 def _check(result: Payload, array: Payload, axis: int) -> FrozenFunctionGraph:
     inputs = [type_in(result)(), type_in(array)(), pt.lscalar()]
-    checked = _agrees(inputs[0], pt.eq(inputs[1].shape[axis], inputs[2]))
-    return capture(inputs, [checked], labelled=False).graph
+    check = _agrees.make_node(inputs[0], pt.eq(inputs[1].shape[axis], inputs[2]))
+    return capture(inputs, check.outputs, labelled=False).graph
 
 
 def checked(result: Node, array: Node, axis: int, length: Node) -> Node:

@@ -60,7 +60,7 @@ def is_recognised(number: np.ndarray | np.generic) -> bool:
     value = number.item()
     if value == 0 or not np.isfinite(value):
         return True
-    slack = _NEAR_ONE * np.finfo(number.dtype).eps if number.dtype.kind in "fc" else 0
+    slack = _NEAR_ONE * np.finfo(number.dtype.name).eps if number.dtype.kind in "fc" else 0
     return bool(min(abs(value - 1), abs(value + 1)) <= slack)
 
 

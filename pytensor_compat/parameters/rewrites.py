@@ -81,9 +81,9 @@ def simplify_constants(stock: Callable[..., Any]) -> Callable[..., Any]:
             return stock(self, num, denum, out_type)
         if len(above) == 1 and not below and above[0] is num[0]:
             return num, denum
-        dtype = out_type.dtype if out_type else ps.upcast(*(v.dtype for v in (*above, *below)))
+        dtype = out_type.dtype if out_type else ps.upcast(*(v.type.dtype for v in (*above, *below)))
         combined = Combined(self.main == pt.add, len(above), dtype)
-        number = parameters[0].trace.fold(combined(*above, *below))
+        number = parameters[0].trace.fold(combined.make_node(*above, *below).outputs[0])
         num, denum = ([v for v in side if not _is_number(v)] for side in (num, denum))
         if isinstance(number, Constant):
             return stock(self, [number, *num], denum, out_type)
@@ -102,7 +102,7 @@ def log_of_quotient(stock: Rule) -> Rule:
     def rule(fgraph: FunctionGraph, node: Apply) -> Any:
         if not any(_holds(side, "is_positive") for side in _sides(node)):
             return stock(fgraph, node)
-        above, below = (pt.log(side.astype(node.outputs[0].dtype)) for side in _sides(node))
+        above, below = (pt.log(pt.cast(side, node.outputs[0].type.dtype)) for side in _sides(node))
         return [above - below]
 
     return rule

@@ -88,6 +88,7 @@ def with_stand_ins(
         op, label = node.op, label_of[node]
         if is_users(op):
             if (use := (op, *map(type_of, node.inputs), *node.types)) not in made:
+                assert isinstance(label.op, Op)
                 given = [type_in(type_of(operand))() for operand in node.inputs]
                 own = Apply(label.op, given, [type_in(type_)() for type_ in node.types])
                 made[use] = describe(StandIn(len(made), own)).payload

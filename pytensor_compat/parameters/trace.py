@@ -75,10 +75,10 @@ class Guard(NamedTuple):
 
 
 class Prologue(NamedTuple):
-    """The first ``count`` outputs of ``graph`` are the inputs of the rewritten graph."""
+    """The first ``bound`` outputs of ``graph`` are the inputs of the rewritten graph."""
 
     graph: FrozenFunctionGraph
-    count: int
+    bound: int
     guards: list[Guard]
 
     def objection(self, facts: Facts) -> str | None:
@@ -95,7 +95,7 @@ class Prologue(NamedTuple):
             originals[node]
             if node in originals
             else constant_of(type_in(type_of(node)), values.of(node))
-            for node in self.graph.outputs[: self.count]
+            for node in self.graph.outputs[: self.bound]
         ]
 
 
@@ -151,7 +151,9 @@ class Trace:
         if type(node.op) is Parameter:
             return [node.op.formula]
         operands = [
-            known.get(v) or FrozenConstant(data_payload(v.data), type_payload(v.type))
+            FrozenConstant(data_payload(v.data), type_payload(v.type))
+            if isinstance(v, Constant)
+            else known[v]
             for v in node.inputs
         ]
         types = [type_payload(output.type) for output in node.outputs]
@@ -176,7 +178,7 @@ class Trace:
         if isinstance(type_, TensorType):
             pairs = zip(type_.shape, kind.shape, strict=True)
             type_ = type_.clone(shape=tuple([own if n < 0 else n for own, n in pairs]))
-        shape = getattr(type_, "shape", ())
+        shape: tuple[Any, ...] = getattr(type_, "shape", ())
         if None not in shape and (kind.number is not None or 0 in shape):
             number = np.frombuffer(kind.number or bytes(16), type_.dtype)[0]
             return constant_of(type_, np.full(shape, number))
@@ -184,16 +186,16 @@ class Trace:
         own = parameter.variable
         if len(shape) == 1 and (like.shape[0] or 0) > 1 and is_integer(type_.dtype):
             if self.facts.hides_lengths:  # Only a shape has kept its length.
-                return pt.stack([self.fold(own[at]) for at in range(shape[0])])
+                return pt.stack([self.fold(pt.as_tensor(own)[at]) for at in range(shape[0])])
         if kind.twin is not None and self._arrays.setdefault(kind.twin, own) is not own:
             return self._arrays[kind.twin]
         for axis, name in enumerate(kind.shape):
             if name < 0 and name not in self._lengths:
-                (length,) = self.formulas(Shape_i(axis)(own).owner, {own: formula})
+                (length,) = self.formulas(Shape_i(axis).make_node(own), {own: formula})
                 self._lengths[name] = Parameter(self, length, pt.lscalar).variable
         parameter.lengths = [
             self._lengths[n] if n < 0 else pt.constant(n, dtype="int64") for n in kind.shape
         ]
         if kind.uniform and not is_single(own):
-            parameter.number = self.fold(own[(0,) * len(shape)])
+            parameter.number = self.fold(pt.as_tensor(own)[(0,) * len(shape)])
         return own

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -52,7 +52,9 @@ def _node(op: Op, inputs: Sequence[Payload], outputs: Sequence[Payload]) -> Appl
 
 
 @functools.lru_cache(maxsize=512)
-def _runner(op: Payload, inputs: tuple[Payload, ...], outputs: tuple[Payload, ...]):  # type: ignore[no-untyped-def]
+def _runner(
+    op: Payload, inputs: tuple[Payload, ...], outputs: tuple[Payload, ...]
+) -> Callable[[Sequence[Value]], list[Value]]:
     return runner(_node(revive(op.value.thing), inputs, outputs))
 
 
@@ -90,7 +92,7 @@ class Values:
         return self._results[node][0]
 
 
-def is_array_constant(variable: Variable) -> bool:
+def is_array_constant(variable: Variable) -> TypeGuard[Constant]:
     return (
         isinstance(variable, Constant)
         and type(variable.type) is TensorType

@@ -99,7 +99,7 @@ class _FirstCall:
                     f"output {position} of {name} is {value!r} from {source}, but {stock!r} from "
                     f"stock PyTensor. {_ADVICE}"
                 )
-        function.vm = vm
+        function.vm = vm  # type: ignore[assignment]
         record.steps.append(report.Step("verify", "checked"))
         return returned
 
@@ -117,7 +117,7 @@ def check_first_call(
             fgraph=original,
             trust_input=True,
         ).create()
-    function.vm = _FirstCall(function, reference, record)
+    function.vm = _FirstCall(function, reference, record)  # type: ignore[assignment]
 
 
 def _is_on() -> bool:
