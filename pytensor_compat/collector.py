@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import threading
 from collections.abc import Iterator
 
+from pytensor_compat.locks import Lock
+
 _THRESHOLD = 200_000
-_lock = threading.Lock()
+_lock = Lock()
 
 
 @contextlib.contextmanager

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import threading
 
 from distributed import Worker, WorkerPlugin
 
 import pytensor_compat
+from pytensor_compat.locks import Lock
 from pytensor_compat.options import Options, installed_options
 
 __all__ = ["ShimPlugin"]
@@ -17,7 +17,7 @@ class _Workers:
     """The workers in this process. They share one shim with each other, and with the user."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._ids: set[str] = set()
         self._ours: Options | None = None
         self._users: Options | None = None

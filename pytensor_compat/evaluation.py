@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
 
 from pytensor_compat.conversion.describing import holds_graph
+from pytensor_compat.locks import Lock
 from pytensor_compat.options import stock_path
 from pytensor_compat.upstream import lines
 
@@ -57,7 +57,7 @@ def _in_python(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Calla
 
 def runner(node: Apply) -> Callable[[Sequence[Any]], list[Any]]:
     """A function from the values of a node's inputs to those that stock would fold it to."""
-    op, lock = node.op, threading.Lock()
+    op, lock = node.op, Lock()
     if holds_graph(op) and not hasattr(op, "scalar_op"):
         # Stock rewrites an inner graph before it runs it.
         function = _in_python(node.inputs, node.outputs)

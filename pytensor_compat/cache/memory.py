@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import io
-import os
 import pickle
-import threading
 from collections.abc import Mapping
 from typing import Any
 
 from cachetools import LRUCache
 
 from pytensor_compat.cache.store import MB, Store
+from pytensor_compat.locks import Lock
 
 
 class Memory:
@@ -19,20 +18,13 @@ class Memory:
 
     def __init__(self, most_bytes: int = 256 * MB) -> None:
         self._most_bytes = most_bytes
+        self._lock = Lock(repair=self._start_empty)
         self._start_empty()
 
     def _start_empty(self) -> None:
         self._table: LRUCache[str, tuple[Any, int]] = LRUCache(
             self._most_bytes, getsizeof=lambda held: held[1]
         )
-        self._lock = threading.RLock()
-
-    def after_fork(self) -> None:
-        """A thread that held the lock is gone now, and may have left the table half changed."""
-        if self._lock.acquire(blocking=False):
-            self._lock.release()
-        else:
-            self._start_empty()
 
     def get(self, name: str) -> Any:
         with self._lock:
@@ -58,9 +50,6 @@ class Memory:
 
 entries = Memory()
 store: Store | None = None
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=entries.after_fork)
 
 
 def use_store(new: Store | None) -> None:

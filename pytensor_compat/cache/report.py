@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import logging
-import os
-import threading
 import time
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -16,6 +14,7 @@ import attrs
 
 from pytensor_compat.cache import memory, origin, usage
 from pytensor_compat.cache.origin import Origin
+from pytensor_compat.locks import Lock
 
 HIT, DISK_HIT, MISS, BYPASS = "hit", "disk hit", "miss", "bypass"
 WHOLE, PARTLY, ANEW = "reused", "partly reused", "compiled"
@@ -143,7 +142,7 @@ class _History:
 
     def __init__(self) -> None:
         self.logs_usage = True
-        self.renew_lock()
+        self.lock = Lock()
         self.reset()
 
     @contextlib.contextmanager
@@ -154,9 +153,6 @@ class _History:
             yield
         finally:
             self.logs_usage = before
-
-    def renew_lock(self) -> None:
-        self.lock = threading.RLock()
 
     def reset(self) -> None:
         with self.lock:
@@ -193,9 +189,6 @@ class _Use(NamedTuple):
 history = _History()
 reset = history.reset
 _current = contextvars.ContextVar[tuple[Record, list[_Use]] | None]("compile", default=None)
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=history.renew_lock)
 
 
 def current() -> Record | None:

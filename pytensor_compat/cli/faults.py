@@ -37,11 +37,15 @@ def _function(inputs: list[Any], outputs: Any, **options: Any) -> Any:
     return pytensor.function(inputs, outputs, mode=PYTHON, **options)
 
 
+def _op(inputs: list[Any], outputs: list[Any]) -> Callable[..., Any]:
+    return OpFromGraph(inputs, outputs)
+
+
 @fault("a NUMBA compile breaks the next compile")
 def _second_compile() -> Any:
     v, rows = pt.dvector("v"), pt.dmatrix("rows")
     diag = Blockwise(pt.diag(v).owner.op, signature="(n)->(n,n)")
-    out = OpFromGraph([rows], [diag(rows)])(rows)
+    out = _op([rows], [diag(rows)])(rows)
     pytensor.function([rows], out, mode="NUMBA")
     return np.array_equal(
         pytensor.function([rows], out, mode="FAST_COMPILE")([[1, 1]]), [np.eye(2)]
@@ -130,7 +134,7 @@ def _deep() -> Any:
 @fault("an unused output is computed")
 def _unused_output() -> Any:
     v = pt.dvector("v")
-    wanted, _ = OpFromGraph([v], [v + 1, v[5]])(v)
+    wanted, _ = _op([v], [v + 1, v[5]])(v)
     return np.array_equal(_function([v], wanted)([1]), [2])  # v[5] would raise.
 
 
@@ -145,7 +149,7 @@ def _constant_loop() -> Any:
 @fault("a rewrite named in the mode misses inner graphs")
 def _named_rewrite() -> Any:
     a = pt.dscalar("a")
-    op = OpFromGraph([a], [pytensor.raise_op.assert_op(a, a > 0) * 2])
+    op = _op([a], [pt.mul(pytensor.raise_op.assert_op(a, a > 0), 2)])
     return pytensor.function([a], op(a), mode=PYTHON.including("local_remove_all_assert"))(-1) == -2
 
 
@@ -154,7 +158,7 @@ def _convolutions() -> Any:
     signal, taps = pt.dvector("signal", shape=(7,)), pt.dvector("taps", shape=(3,))
     many = pt.dmatrix("many", shape=(2, 3))
     smooth = convolve1d(convolve1d(signal, taps, mode="full"), taps, mode="valid")
-    slope = pt.grad((vectorize_graph(smooth, {taps: many}) ** 2).sum(), signal)
+    slope = pt.grad(pt.sqr(vectorize_graph(smooth, {taps: many})).sum(), signal)
     nodes = pytensor.function([signal, many], slope, mode="NUMBA").maker.fgraph.apply_nodes
     return not any(isinstance(node.op, Blockwise) for node in nodes)
 
@@ -163,7 +167,7 @@ def _noisy_op() -> tuple[Any, Any]:
     rng = pytensor.shared(np.random.default_rng(1))
     a, inner = pt.dscalar("a"), rng.type()
     following, noise = pt.random.normal(0.0, 1.0, rng=inner).owner.outputs
-    return a, OpFromGraph([a, inner], [a * noise, following])(a, rng)[0]
+    return a, _op([a, inner], [a * noise, following])(a, rng)[0]
 
 
 @fault("grad fails on an op with a generator")

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import os
 import sys
-import threading
 import weakref
 from hashlib import sha256
 from pathlib import Path
 from types import CodeType, FunctionType
+
+from pytensor_compat.locks import Lock
 
 #: Packages that count as libraries even when they run from a checkout.
 _ALWAYS_LIBRARIES = frozenset({"pytensor", "pymc", "frozen_graph", "pytensor_compat"})
@@ -69,7 +70,7 @@ class _Names:
         self.in_libraries: dict[object, bytes] = {}
         self.claimed = weakref.WeakValueDictionary[bytes, object]()
         self.tokens = weakref.WeakValueDictionary[int, "Token"]()
-        self.lock = threading.Lock()
+        self.lock = Lock()
 
 
 _names = _Names()

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from pytensor_compat.locks import Lock
 from pytensor_compat.upstream import numba_runtime
 from pytensor_compat.upstream.numba_layout import Kind
 
@@ -148,11 +148,11 @@ class _Process:
         machine = numba_runtime.target_machine(0)
         self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         self.loaded: dict[str, list[object]] = {}
-        self.lock = threading.Lock()
+        self.lock = Lock()
 
 
 _process = functools.cache(_Process)
-_creation = threading.Lock()
+_creation = Lock()
 
 
 def _this_process() -> _Process:

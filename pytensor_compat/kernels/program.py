@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Constant
 
 from pytensor_compat.kernels.machine_code import Code, Fresh
 from pytensor_compat.upstream.numba_layout import Kind
@@ -23,7 +23,7 @@ class Perform(NamedTuple):
     def __call__(self, *given: object) -> tuple[np.ndarray, ...]:
         node, inputs = self.node, list(given)
         for position in self.built_in:
-            inputs.insert(position, node.inputs[position].data)
+            inputs.insert(position, cast(Constant, node.inputs[position]).data)
         storage: list[list[object]] = [[None] for _ in self.outputs]
         node.op.perform(node, inputs, storage)
         results = []

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pytensor
@@ -63,7 +63,8 @@ _LIKELIHOODS: list[Callable[[Any, TensorVariable, TensorVariable], object]] = [
 def _run_graph(build: Callable[[TensorVariable], TensorVariable]) -> None:
     x = pt.dvector("x", shape=(4,))
     cost = build(x).sum()
-    pytensor.function([x], [cost, pt.grad(cost, x)], mode="NUMBA")(_DATA[:4])
+    slope = cast(TensorVariable, pt.grad(cost, x))
+    pytensor.function([x], [cost, slope], mode="NUMBA")(_DATA[:4])
 
 
 def _run_model(pm: ModuleType, likelihood: Callable[..., object]) -> None:

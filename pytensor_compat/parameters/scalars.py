@@ -5,8 +5,6 @@ What is left of ``log(10)`` and ``log(2.5)`` is then the same parameter, whateve
 
 from __future__ import annotations
 
-import threading
-
 import cachetools
 import numpy as np
 from pytensor.graph.basic import Constant
@@ -19,6 +17,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, FrozenConstant, Node
 from pytensor_compat.conversion.thawing import instantiate
+from pytensor_compat.locks import Lock
 from pytensor_compat.parameters.values import Values, constant_value
 
 _MOVES = (DimShuffle, ScalarFromTensor, TensorFromScalar)
@@ -36,8 +35,11 @@ class _Formulas:
     """The values of recent formulas: each density brings the same few again."""
 
     def __init__(self) -> None:
+        self._lock = Lock(repair=self._start_empty)
+        self._start_empty()
+
+    def _start_empty(self) -> None:
         self._known = cachetools.LRUCache[bytes, np.ndarray | None](1024)
-        self._lock = threading.Lock()
 
     def values(self, formulas: list[FrozenApply]) -> dict[Node, np.ndarray]:
         with self._lock:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import threading
 import warnings
 from collections.abc import Iterator
 from importlib import import_module
@@ -14,6 +13,7 @@ from typing import NamedTuple
 from pytensor_compat.cache import memory, report
 from pytensor_compat.cache.store import Store, default_folder
 from pytensor_compat.import_hooks import when_imported
+from pytensor_compat.locks import Lock
 from pytensor_compat.options import VARIABLE, Options, set_installed
 from pytensor_compat.shim.patches import FEATURES, Feature
 from pytensor_compat.upstream import gates, versions
@@ -32,7 +32,7 @@ class _Shim:
     """What is patched at the moment. Each gate keeps the undoing of its own patches."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = Lock()
         self.requested: Options | None = None
         self.inherited: str | None = None
         self.active: list[Gate] = []

@@ -178,5 +178,6 @@ def stock_function(fgraph: FunctionGraph) -> Any:
     """What the linker gives without the shim."""
     from pytensor.link.numba.dispatch import basic
 
+    function: Any  # A dispatcher, though PyTensor declares a plain function.
     function, key = basic.numba_funcify_ensure_cache(fgraph)
     return basic.numba_njit(function.py_func, final_function=True, cache=key is not None)

@@ -49,6 +49,9 @@ def test_threads_get_their_own_results_and_each_compile_is_counted(folder, mode)
     [
         "pytensor_compat.cache.memory:entries._lock",
         "pytensor_compat.cache.report:history.lock",
+        "pytensor_compat.collector:_lock",
+        "pytensor_compat.parameters.scalars:_formulas._lock",
+        "pytensor_compat.shim.switch:_shim.lock",
         "frozen_graph.interning:_lock",
     ],
 )
@@ -62,8 +65,12 @@ def test_a_child_compiles_though_a_thread_held_a_lock_at_the_fork(folder, lock):
             held.set()
             forked.wait(2)  # A fork may also wait for the lock.
 
+    def work():
+        pc.install(cache=folder)
+        fit(1)
+
     holder = threading.Thread(target=hold)
-    child = multiprocessing.get_context("fork").Process(target=fit, args=(1,))
+    child = multiprocessing.get_context("fork").Process(target=work)
     holder.start(), held.wait(), child.start(), forked.set(), holder.join()
     child.join(20)
     child.kill()

@@ -88,10 +88,10 @@ def test_an_edited_model_pays_only_for_the_body_that_changed():
 
 def test_a_miss_names_what_differed_and_the_seconds_include_numbas():
     x = pt.dvector("x")
-    function([x], pt.exp(x) * 17.0)
-    function([x], pt.exp(x) * 19.0)
+    function([x], pt.exp(x) ** 17.0)
+    function([x], pt.exp(x) ** 19.0)
     assert "the constant 19." in last_steps()["rewriting"].reason
-    function([x], pt.tanh(x) * 19.0)
+    function([x], pt.tanh(x) ** 19.0)
     assert "the op Tanh" in last_steps()["rewriting"].reason
     function([x], x + 1, "NUMBA", name="a\nb")([1.0])
     assert {"rewriting", "linking", "Numba"} <= set(pc.explain()[-1].seconds)

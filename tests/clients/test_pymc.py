@@ -31,10 +31,7 @@ def test_six_models_give_stocks_logp_and_gradient_and_a_refit_compiles_nothing(b
         assert_allclose(logp_and_gradient(build(*case), "NUMBA"), values, rtol=1e-6, atol=1e-7)
         (kernel,) = [step for step in pc.explain()[-1].steps if step.stage == "kernel"]
         outcomes.append((pc.cache_info().misses - misses, kernel.outcome))
-    assert outcomes[1] == (0, "disk hit")
-    # The others are rewritten again, and stock may order a large graph differently each time.
-    if not lines.LEGACY and build.__name__ not in ("marginal_gp", "ar_garch"):
-        assert outcomes[2] == (0, "disk hit")
+    assert outcomes[1:] == [(0, "disk hit")] * 2
 
 
 @pytest.mark.slow
@@ -112,8 +109,7 @@ def test_predictive_sampling_and_the_log_likelihood(folder):
     assert_same_under_shim(lambda: predictions(small_model(), trace), folder)
 
 
-@pytest.mark.skipif(lines.LEGACY, reason="its default mode is C, so PyMC's steps see the rows")
-def test_a_whole_fit_on_another_number_of_rows_compiles_no_kernel():
+def test_a_whole_fit_on_another_number_of_rows_compiles_nothing():
     pytest.importorskip("nutpie")
 
     def fit(rows):
@@ -127,8 +123,7 @@ def test_a_whole_fit_on_another_number_of_rows_compiles_no_kernel():
     seen = len(pc.explain())
     assert_allclose(fit(150), expected, rtol=1e-5, atol=1e-8)
     anew = [step.stage for r in pc.explain()[seen:] for step in r.steps if step.outcome != "hit"]
-    # nutpie finds shapes in Python, and the posterior predictive takes `mean` as an input.
-    assert anew == ["rewriting"] * 2
+    assert anew == []
 
 
 def test_nutpie_reuses_the_kernels_for_new_data_and_still_takes_with_data():
