@@ -15,8 +15,8 @@ from pytensor.graph.rewriting.db import RewriteDatabase
 
 from frozen_graph.traversal import postorder
 from pytensor_compat.cache.fingerprint import Fingerprint, UnkeyableError, library_version
-from pytensor_compat.cache.user_code import is_released
 from pytensor_compat.conversion.encoding import is_a
+from pytensor_compat.conversion.provenance import is_released
 from pytensor_compat.upstream import rewriting as upstream
 
 #: Flags, by prefix, that change no rewritten graph and no Numba kernel. All others count.

@@ -15,10 +15,10 @@ from typing import Any
 from pytensor.graph.rewriting.basic import FromFunctionNodeRewriter
 
 from frozen_graph.payload import Payload
-from pytensor_compat.cache.user_code import UnkeyableError, is_released
+from pytensor_compat.cache.user_code import UnkeyableError
 from pytensor_compat.conversion.encoding import Encoder
 from pytensor_compat.conversion.op_state import attributes_of
-from pytensor_compat.conversion.provenance import Token, is_installed, package_of
+from pytensor_compat.conversion.provenance import Token, is_installed, is_released, package_of
 
 # What PyTensor's rewriters count and time as they run, and indexes that repeat their members.
 _STATISTICS = frozenset(

@@ -22,7 +22,6 @@ from pytensor_compat.cache.misses import explain_miss
 from pytensor_compat.cache.names import Origins, relevant
 from pytensor_compat.cache.user_code import (
     UnkeyableError,
-    is_users,
     needs_stand_ins,
     refuse_own_gradients,
 )
@@ -31,6 +30,7 @@ from pytensor_compat.conversion.model import Body, Mark
 from pytensor_compat.conversion.nesting import nested_ops
 from pytensor_compat.conversion.payloads import ArrayData, tags_of
 from pytensor_compat.conversion.thawing import instantiate, new_variable
+from pytensor_compat.parameters import bodies
 from pytensor_compat.parameters.broadcasting import BroadcastWatch
 from pytensor_compat.parameters.extraction import Extraction, Hiding, take_out
 from pytensor_compat.parameters.facts import Facts
@@ -106,7 +106,7 @@ class _Lookup:
         if setting.differentiates:
             refuse_own_gradients(body.graph)
         elif needs_stand_ins(body.graph, setting.rewrites.users):
-            body, real = with_stand_ins(body, is_users)
+            body, real = with_stand_ins(body)
         assert body.labels is not None
         self.roots = body.graph.inputs[len(inputs) :]
         self.originals: dict[Node, Constant] = {
@@ -205,6 +205,8 @@ def recall(
     except Exception as error:
         raise Bypass(f"the graph does not freeze: {error}") from error
     arrays: dict[Node, Constant] = dict(zip(body.graph.inputs[len(inputs) :], data, strict=True))
+    if hiding and hiding.lengths and bodies.need_lengths(body.graph):
+        hiding = hiding._replace(lengths=False)
     missed = None
     try:
         while True:

@@ -17,8 +17,8 @@ from frozen_graph.graph import FrozenFunctionGraph
 from pytensor_compat.cache import environment
 from pytensor_compat.cache.fingerprint import Fingerprint, UnkeyableError
 from pytensor_compat.cache.names import tags_in
-from pytensor_compat.cache.user_code import is_users
 from pytensor_compat.conversion.model import Labels
+from pytensor_compat.conversion.provenance import is_users
 
 #: An ingredient is a table of named parts. Values are compared by their ``repr``.
 Parts = Mapping[str, object]

@@ -9,27 +9,16 @@ from pytensor.graph.op import Op
 from pytensor.link.c.op import COp, ExternalCOp
 
 from frozen_graph.graph import FrozenFunctionGraph
-from frozen_graph.payload import Payload
 from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.nesting import nested_ops
 from pytensor_compat.conversion.op_state import OVERRIDES
-from pytensor_compat.conversion.provenance import Token, is_library, package_of
+from pytensor_compat.conversion.provenance import is_released, is_users
 
 _PLAIN = frozenset({Op, COp, ExternalCOp, FromFunctionOp})
 
 
 class UnkeyableError(Exception):
     """A compile depends on something that no key can stand for, such as a user's own code."""
-
-
-def is_released(code: object) -> bool:
-    """Whether a class or function belongs to a package whose version stands for its code."""
-    return not isinstance(code, Token) and is_library(package_of(code))
-
-
-def is_users(payload: Payload) -> bool:
-    """Whether an op, type or value depends, at any depth, on what no version stands for."""
-    return not all(map(is_released, payload.value.foreign))
 
 
 def needs_stand_ins(graph: FrozenFunctionGraph, users_rewrites: Collection[str]) -> bool:

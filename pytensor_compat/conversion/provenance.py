@@ -10,6 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 from types import CodeType, FunctionType
 
+from frozen_graph.payload import Payload
 from pytensor_compat.locks import Lock
 
 #: Packages that count as libraries even when they run from a checkout.
@@ -37,6 +38,16 @@ def is_library(package: str) -> bool:
     return (
         package in _ALWAYS_LIBRARIES or package in sys.stdlib_module_names or is_installed(package)
     )
+
+
+def is_released(code: object) -> bool:
+    """Whether a class or function belongs to a package whose version stands for its code."""
+    return not isinstance(code, Token) and is_library(package_of(code))
+
+
+def is_users(payload: Payload) -> bool:
+    """Whether an op, type or value depends, at any depth, on what no version stands for."""
+    return not all(map(is_released, payload.value.foreign))
 
 
 def code_digest(code: CodeType) -> bytes:

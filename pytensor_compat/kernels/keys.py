@@ -13,11 +13,11 @@ from pytensor.graph.op import Op
 
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.payload import Payload
-from pytensor_compat.cache import environment, key, user_code
+from pytensor_compat.cache import environment, key
 from pytensor_compat.conversion.encoding import is_a
 from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.op_state import attributes_of
-from pytensor_compat.conversion.provenance import package_of
+from pytensor_compat.conversion.provenance import is_released, is_users, package_of
 from pytensor_compat.ops import outer_mode
 from pytensor_compat.options import in_force
 from pytensor_compat.upstream import lines, numba_backend, numba_runtime
@@ -56,11 +56,11 @@ class Provenance:
             others = [h for h in numba_backend.handlers_of(cls) if package_of(h) not in _STOCK]
             # We write the code for some of PyTensor's ops, so a package must not replace theirs.
             replaced = bool(others) and package_of(cls) == "pytensor"
-            is_users = replaced or not all(map(user_code.is_released, [cls, *others]))
+            own = replaced or not all(map(is_released, [cls, *others]))
             rewrites = lines.REWRITES_WHILE_LINKING and issubclass(cls, lines.HOLDERS)
             rewrites &= not issubclass(cls, lines.FUSED_ELEMWISE_OPS)
             packages = frozenset(map(package_of, [cls, *others]))
-            self._classes[cls] = Sources(is_users, packages, rewrites)
+            self._classes[cls] = Sources(own, packages, rewrites)
         return self._classes[cls]
 
     def of_op(self, op: Payload) -> Sources:
@@ -69,7 +69,7 @@ class Provenance:
             for thing in things:  # The list grows by the ops that other ops wrap.
                 things += [v for v in state_of(thing).values() if is_a(v, Op, OpRecord)]
             packages = frozenset(map(package_of, op.value.foreign))
-            found = [Sources(user_code.is_users(op), packages, False)]
+            found = [Sources(is_users(op), packages, False)]
             found += [self.of_class(class_of(thing)) for thing in things]
             found += [self.of_graph(graph) for graph in op.graphs]
             self._ops[op] = _joined(found)
@@ -81,8 +81,8 @@ class Provenance:
 
 
 def _joined(found: Iterable[Sources]) -> Sources:
-    is_users, packages, rewrites = zip(*found, strict=True)
-    return Sources(any(is_users), frozenset().union(*packages), any(rewrites))
+    own, packages, rewrites = zip(*found, strict=True)
+    return Sources(any(own), frozenset().union(*packages), any(rewrites))
 
 
 @attrs.frozen
@@ -105,8 +105,8 @@ class Moment:
 def link_time_rewrites() -> key.Parts | None:
     """What decides how inner graphs are rewritten while linking. None if that has no name."""
     named, options, rewrites = outer_mode.current(), in_force(), environment.rewrites()
-    is_users = (named and named.extra) or not all(rewrites.users.values())
-    if is_users or not rewrites.portable or not isinstance(config.mode, str):
+    own = (named and named.extra) or not all(rewrites.users.values())
+    if own or not rewrites.portable or not isinstance(config.mode, str):
         return None
     return {**rewrites.digests, "mode": (named, options and options.late_folding, config.mode)}
 

@@ -145,8 +145,11 @@ class _Numbers(_Types):
     Two priors that happen to have one scale thus stay two parameters.
     """
 
-    def __init__(self, body: Body, hiding: Hiding, arrays: Mapping[Node, np.ndarray]) -> None:
+    def __init__(
+        self, body: Body, hiding: Hiding, arrays: Mapping[Node, np.ndarray], is_inner: bool
+    ) -> None:
         super().__init__(body, hiding)
+        self.is_inner = is_inner
         own = [given for given in self.graph.inputs if given not in arrays]
         self.inputs = [FrozenInput(given.index, self.type(given)) for given in own]
         self.new.update(zip(own, self.inputs, strict=True))
@@ -186,13 +189,15 @@ class _Numbers(_Types):
     def record(self, record: OpRecord) -> tuple[OpRecord, Lifted]:
         if record.body is None or not bodies.takes_more_inputs(record):
             return super().record(record)
-        inner = _Numbers(record.body, self.hiding, {}).extracted()
+        inner = _Numbers(record.body, self.hiding, {}, is_inner=True).extracted()
         lifted = [(value, at in inner.folded) for at, value in enumerate(inner.values)]
         return bodies.with_body(record, inner.body), lifted
 
     def array(self, source: Node, value: np.ndarray) -> Node:
         if source in self.shapes and value.size <= _MOST_DIMENSIONS:
             return self.shape(value.tolist()) if self.hiding.lengths else _constant(value)
+        if self.is_inner and not self.hiding.lengths and value.dtype.kind in "iub":
+            return _constant(value)  # JAX needs a width or a mask as a constant, where it is used.
         if source not in self.arrays:
             self.arrays[source] = self.parameter(value, source)
         return self.arrays[source]
@@ -263,7 +268,7 @@ class _Numbers(_Types):
                     result, self.new[node], axis, self.length(length)
                 )
 
-    def extracted(self, outermost: bool = False) -> Extraction:
+    def extracted(self) -> Extraction:
         graph, known, first = self.graph, self.known, len(self.inputs)
 
         def needed(node: Node) -> Sequence[Node]:
@@ -283,7 +288,7 @@ class _Numbers(_Types):
             self._check(outputs)
         axes = [
             (given.index, axis, self.length(n).index - first)  # type: ignore[attr-defined]
-            for given in graph.inputs[: first if outermost else 0]
+            for given in graph.inputs[: 0 if self.is_inner else first]
             for axis, n in enumerate(lengths.static_shape(given))
             if n and lengths.static_shape(self.new[given])[axis] is None
         ]
@@ -303,7 +308,8 @@ def take_out(body: Body, hiding: Hiding | None, arrays: Sequence[np.ndarray]) ->
     if hiding is None:
         return Extraction(body, [], [], [], {}, [])
     inputs = body.graph.inputs[len(body.graph.inputs) - len(arrays) :]
-    return _Numbers(body, hiding, dict(zip(inputs, arrays, strict=True))).extracted(outermost=True)
+    known: dict[Node, np.ndarray] = dict(zip(inputs, arrays, strict=True))
+    return _Numbers(body, hiding, known, is_inner=False).extracted()
 
 
 def without_lengths(graph: FrozenFunctionGraph) -> FrozenFunctionGraph:

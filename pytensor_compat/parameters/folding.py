@@ -16,6 +16,7 @@ from pytensor.tensor.basic import Alloc, AllocEmpty, MakeVector, ScalarFromTenso
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape_i
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
+from pytensor.tensor.variable import TensorConstant
 
 from frozen_graph.nodes import Node
 from frozen_graph.traversal import postorder
@@ -194,11 +195,17 @@ def fold(fgraph: FunctionGraph, trace: Trace) -> None:
     _merge(fgraph, trace)
 
 
+def _is_data(variable: Variable) -> bool:
+    """An array of ones or zeros that was taken out of an inner graph may be a constant now."""
+    is_array = isinstance(variable, TensorConstant) and not is_single(variable)
+    return is_array or parameter_of(variable) is not None
+
+
 def prepare(fgraph: FunctionGraph, trace: Trace, excluded: Collection[str]) -> None:
     """What comes before the first rewrite."""
     vars(fgraph)["parameter_trace"] = trace
     for node in node_order(fgraph.outputs, {}):
-        if issubclass(type(node.op), lines.HOLDERS) and any(map(parameter_of, node.inputs)):
+        if issubclass(type(node.op), lines.HOLDERS) and any(map(_is_data, node.inputs)):
             record = describe(node.op).recipe
             if isinstance(record, OpRecord) and bodies.takes_more_inputs(record):
                 _stabilize_body(fgraph, trace, node, record, excluded)
@@ -219,7 +226,7 @@ def _stabilize_body(
         inner[: len(inner) - passed],
     )
     for operand, stand_in in zip(node.inputs[first:], inner[len(given) :], strict=True):
-        known = parameter_of(operand) and operand.type == stand_in.type
+        known = _is_data(operand) and operand.type == stand_in.type
         given.append(operand if known else stand_in)
         if not known:
             own.append(stand_in)

@@ -11,7 +11,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.type import Type
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor.basic import Alloc, MakeVector
+from pytensor.tensor.basic import Alloc, Join, MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
@@ -144,6 +144,9 @@ def _tied_axes(node: FrozenApply) -> list[list[tuple[Node, int]]]:
             [(v, a) for a, n in enumerate(static_shape(v)) if n != 1] for v in (inputs[0], node)
         ]
         return [long[0] + long[1]] if len(long[0]) == len(long[1]) == 1 else []
+    if isinstance(op, Join):
+        arrays = [operand for operand in inputs if static_shape(operand)]
+        return [[(v, axis) for v in arrays] for axis, n in enumerate(static_shape(node)) if n]
     if isinstance(op, Dot):
         return [[(inputs[0], ranks[0] - 1), (inputs[1], 0)]]
     if isinstance(op, lines.ARRAY_WRITES) and ranks[1:] == [ranks[0], 1]:

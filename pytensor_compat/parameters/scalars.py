@@ -16,6 +16,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, FrozenConstant, Node
+from pytensor_compat.conversion.provenance import is_users
 from pytensor_compat.conversion.thawing import instantiate
 from pytensor_compat.locks import Lock
 from pytensor_compat.parameters.values import Values, constant_value
@@ -69,7 +70,7 @@ def single_numbers(graph: FrozenFunctionGraph) -> dict[Node, np.ndarray]:
     for node in graph.nodes:
         known = [operand for operand in node.inputs if is_known(operand)]
         op = node.op.value.thing
-        if len(known) < len(node.inputs) or len(node.types) > 1 or node.op.value.foreign:
+        if len(known) < len(node.inputs) or len(node.types) > 1 or is_users(node.op):
             used.update(dict.fromkeys(known))
         elif isinstance(op, (Elemwise, ScalarOp, *_MOVES)):
             depth[node] = max(depth[operand] for operand in known) + (not isinstance(op, _MOVES))

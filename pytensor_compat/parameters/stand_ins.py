@@ -7,7 +7,7 @@ has all that rewriting can learn of the op, and no result of its code is ever st
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
@@ -23,6 +23,7 @@ from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.freezing import capture
 from pytensor_compat.conversion.model import Body
 from pytensor_compat.conversion.payloads import type_in
+from pytensor_compat.conversion.provenance import is_users
 from pytensor_compat.conversion.thawing import instantiate
 from pytensor_compat.upstream import lines
 
@@ -74,9 +75,7 @@ def _traced_shapes(node: Apply) -> FrozenFunctionGraph | None:
     return None
 
 
-def with_stand_ins(
-    body: Body, is_users: Callable[[Payload], bool]
-) -> tuple[Body, dict[Payload, Op]]:
+def with_stand_ins(body: Body) -> tuple[Body, dict[Payload, Op]]:
     """The body with a stand-in for each of the user's ops, and the op that each stands for."""
     assert body.labels is not None
     label_of = dict(zip(body.graph.nodes, body.labels.nodes, strict=True))

@@ -6,6 +6,7 @@ import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
 from pytensor.compile.builders import OpFromGraph
+from pytensor.raise_op import assert_op
 
 import pytensor_compat as pc
 from pytensor_compat.cache import memory
@@ -21,6 +22,10 @@ def result(build, value, mode=PY):
     return function([x], build(x), mode)(value)
 
 
+def in_op(body, x):
+    return OpFromGraph([v := pt.dvector(shape=(12,))], [body(v)])(x)
+
+
 STABLE = {
     "reciprocal": (lambda x: pt.log(pt.exp(x) * (1 / pt.as_tensor(d))), 800),
     "abs": (lambda x: pt.log(abs(pt.exp(x) / d)), 800),
@@ -30,6 +35,15 @@ STABLE = {
         lambda x: loop(lambda v: pt.log(pt.exp(v) / d), outputs_info=[x], n_steps=2),
         800,
     ),
+    "an index in an op": (
+        lambda x: in_op(lambda v: pt.log(pt.exp(v)[np.arange(12) // 2]), x),
+        800,
+    ),
+    "ones in an op that keeps its lengths": (
+        lambda x: in_op(lambda v: pt.log(np.ones(12) + v) * pt.cos(v)[::-1], x),
+        1e-20,
+    ),
+    "a check that holds": (lambda x: assert_op(pt.switch(d > 1.5, 0, d), 3.0) * pt.log(x), 0),
     "expm1 of data": (lambda x: x * (pt.exp(tiny) - 1), 1),
     "expm1 of a number": (lambda x: x * (pt.exp(np.float64(1e-20)) - 1), 1),
     "log of exp": (lambda x: x * pt.log(pt.exp(tiny)), 1),
@@ -58,6 +72,7 @@ def test_a_finite_result_of_stock_is_kept(build, at):
     [
         lambda x: x + rows - rows,
         lambda x: x + np.zeros(100),
+        lambda x: pt.stack([x, np.full(100, 3.0)]).prod(0),
         lambda x: pt.exp(x).reshape(rows.shape).sum(),
         lambda x: pt.broadcast_to(pt.exp(x), (100,)).sum(),
     ],
