@@ -189,6 +189,11 @@ def _place_holder(variable: Variable) -> object:
 
 def fold(fgraph: FunctionGraph, trace: Trace) -> None:
     """What follows each of stock's rounds of constant folding."""
+    # Stock's limit on rounds grows with the graph, so rewrites that keep adding nodes never stop.
+    # A failure makes the cache try again with the lengths, and then take the stock path.
+    rounds = vars(fgraph).setdefault("rounds_left", iter(range(100 + len(fgraph.apply_nodes))))
+    if next(rounds, None) is None:
+        raise RuntimeError("the rewrites do not settle")
     trace.not_yet_folded.clear()
     _fold(fgraph, trace)
     _show_numbers(fgraph, trace)
@@ -237,7 +242,8 @@ def _stabilize_body(
     prepare(body, trace, excluded)
     waiting = set(trace.not_yet_folded)
     # Views carry `zero_grad` and its kin, and the graph may yet be differentiated.
-    rewrite_graph(body, ("canonicalize", "stabilize"), exclude=("local_view_op", *excluded))
+    passes = ("ShapeOpt", "canonicalize", "stabilize")
+    rewrite_graph(body, passes, exclude=("local_view_op", *excluded))
     _fold(body, trace)
     trace.not_yet_folded |= waiting
     for variable in _parameters_in(body):
