@@ -245,8 +245,8 @@ class _Numbers(_Types):
             entries = [n or 0 for n in shape]
             is_vector = isinstance(node.op.value.thing, Shape)
             self.new[node] = self.shape(entries) if is_vector else self.length(entries[0])
-        elif lengths.changes_nothing(node, self.known) and node.inputs[0] in self.new:
-            self.new[node] = self.new[node.inputs[0]]
+        elif (same := lengths.returned_as_it_is(node, self.known)) and same in self.new:
+            self.new[node] = self.new[same]
         else:
             op, label, more = self.op(node)
             operands = [

@@ -28,7 +28,7 @@ def _is_parameter(fgraph: FunctionGraph, variable: Constant) -> bool:
     if (value := np.asarray(variable.data)).size != 1:
         return value.size > 1
     return not policy.is_recognised(value) and not any(
-        policy.stays(client.op, position, value)
+        policy.stays(client.op, position, abs(value))  # An index's sign matters only to rewrites.
         for client, position in fgraph.clients[variable]
         if position not in policy.length_positions(client.op, len(client.inputs))
     )

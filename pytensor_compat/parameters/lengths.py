@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 import pytensor.tensor as pt
@@ -86,11 +86,25 @@ def _core_shapes(op: OpRecord, count: int) -> list[int]:
     return [*range(count - len(last.types), count)] if batched else [0]
 
 
-def changes_nothing(node: FrozenApply, known: Mapping[Node, np.ndarray]) -> bool:
-    """Whether known lengths show that a node returns its first input.
+def _reverses(node: Node, known: Mapping[Node, np.ndarray]) -> TypeGuard[FrozenApply]:
+    if not isinstance(node, FrozenApply) or type(op := node.op.value.thing) is not Subtensor:
+        return False
+    whole = all(isinstance(at, slice) and at.start is at.stop is None for at in op.idx_list)
+    return whole and all(known.get(step) == -1 for step in node.inputs[1:])
+
+
+def returned_as_it_is(node: FrozenApply, known: Mapping[Node, np.ndarray]) -> Node | None:
+    """The array that a node only hands on, where stock needs lengths to see that.
 
     Stock removes such a node, and may then find something to stabilize.
     """
+    first = node.inputs[0] if node.inputs else node
+    if _reverses(node, known) and _reverses(first, known) and first.op is node.op:
+        return first.inputs[0]
+    return first if _changes_nothing(node, known) else None
+
+
+def _changes_nothing(node: FrozenApply, known: Mapping[Node, np.ndarray]) -> bool:
     op = node.op.value.thing
     if type(op) is Subtensor:
         if not all(isinstance(index, slice) and index.step is None for index in op.idx_list):

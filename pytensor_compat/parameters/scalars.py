@@ -13,6 +13,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.scalar.basic import ScalarOp
 from pytensor.tensor.basic import ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.subtensor import Subtensor
 
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, FrozenConstant, Node
@@ -21,7 +22,7 @@ from pytensor_compat.conversion.thawing import instantiate
 from pytensor_compat.locks import Lock
 from pytensor_compat.parameters.values import Values, constant_value
 
-_MOVES = (DimShuffle, ScalarFromTensor, TensorFromScalar)
+_MOVES = (DimShuffle, ScalarFromTensor, Subtensor, TensorFromScalar)
 
 
 def _as_stock_folds(formulas: list[FrozenApply]) -> list[np.ndarray | None]:

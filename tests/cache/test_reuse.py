@@ -17,6 +17,7 @@ from pytensor.graph.rewriting.basic import MergeOptimizer
 import pytensor_compat as pc
 from frozen_graph.interning import live_count
 from pytensor_compat.cache import memory
+from pytensor_compat.upstream import lines
 from tests.support import PY, function, last_steps, loop, printed
 
 pytestmark = pytest.mark.usefixtures("shim")
@@ -81,16 +82,17 @@ def test_an_edited_model_pays_only_for_the_body_that_changed():
     x = pt.dvector("x")
     kept = OpFromGraph([x], [pt.exp(x).cumsum()])
     for f in (pt.sin, pt.cos):
-        function([x], kept(x) + OpFromGraph([x], [f(x).cumsum()])(x), "NUMBA")
+        function([x], kept(x) + OpFromGraph([x], [f(x).cumsum()])(x), "NUMBA")([1.0])
     inner = [step.outcome for step in pc.explain()[-1].steps if step.stage == "inner graph"]
-    assert sorted(inner) == ["hit", "miss"]
+    # Before 3.1 a body is rewritten for its machine code, which the other one has already.
+    assert sorted(inner) == (["miss"] if lines.LEGACY else ["hit", "miss"])
 
 
 def test_a_miss_names_what_differed_and_the_seconds_include_numbas():
     x = pt.dvector("x")
     function([x], pt.exp(x) ** 17.0)
     function([x], pt.exp(x) ** 19.0)
-    assert "the constant 19." in last_steps()["rewriting"].reason
+    assert re.search(r"the constant \[?19\.", last_steps()["rewriting"].reason)
     function([x], pt.tanh(x) ** 19.0)
     assert "the op Tanh" in last_steps()["rewriting"].reason
     function([x], x + 1, "NUMBA", name="a\nb")([1.0])
@@ -181,9 +183,18 @@ def test_narrow_data_do_not_overflow_when_rewrites_regroup_them(data, place):
     assert_allclose(function([v], output)(np.ones(12)), formula(np.ones(12), data))
 
 
-def test_the_logarithm_of_a_quotient_is_split_for_positive_data_only():
+@pytest.mark.xfail(
+    not hasattr(pytensor.tensor.rewriting.math, "local_log_div"),
+    reason="stock overflows too, and splitting would lose its digits near a quotient of 1",
+    strict=True,
+)
+def test_the_logarithm_of_a_quotient_is_split_for_positive_data():
     v, data = pt.dvector("v"), np.linspace(1, 2, 12)
     stable = function([v], pt.log(pt.exp(v) / data))(np.full(12, 800.0))
     assert_allclose(stable, 800 - np.log(data))
+
+
+def test_the_logarithm_of_a_quotient_is_not_split_for_negative_data():
+    v, data = pt.dvector("v"), np.linspace(1, 2, 12)
     for signed in (data, -data):
         assert_allclose(function([v], pt.log(v / signed))(3 * signed), np.log(3))

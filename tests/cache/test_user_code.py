@@ -105,8 +105,9 @@ def test_a_users_op_inside_another_takes_the_stock_path(shim):
     x = pt.dscalar("x")
     for factor in (1, 5):
         outer = pc.OpFromGraph([x], [x + scaling_op(factor)(pt.constant(np.float64(1)))])
-        assert function([x], outer(x))(0.0) == 2 * factor
+        run = function([x], outer(x))
         assert "your own code" in last_steps()["rewriting"].reason
+        assert run(0.0) == 2 * factor
 
 
 @pytest.mark.client

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
@@ -108,7 +109,7 @@ def test_an_object_mode_op_runs_as_it_is_now_and_nothing_is_compiled_for_it(shim
 
 def wrapped(folder, factor):
     pc.install(cache=folder)
-    op = pytensor.wrap_py([X.type], [X.type])(lambda x: x * factor)
+    op = FromFunctionOp(lambda x: x * factor, [X.type], [X.type], None)
     print(json.dumps([around(op)(ONES)[0], "numba" in sys.modules]))
 
 

@@ -10,7 +10,6 @@ from pytensor.tensor.optimize import minimize
 import pytensor_compat as pc
 from pytensor_compat.cache import memory
 from tests.clients.comparing import PY, draws, logp_and_gradient
-from tests.support import function
 
 
 def work_done(seen):
@@ -40,9 +39,9 @@ def mean_loss(rows):
 
 
 def data_in_an_objective(rows):
-    slope, best = pt.dscalar("slope"), pt.dscalar("best")
+    slope, best = pt.dscalar("slope"), pt.dvector("best", shape=(1,))
     found, _ = minimize(((normal(rows) * slope - best) ** 2).sum() / rows, best)
-    return slope, pytensor.graph.graph_replace(found, {best: pt.constant(0.0, dtype="float64")})
+    return slope, pytensor.graph.graph_replace(found, {best: pt.as_tensor(np.zeros(1))}).sum()
 
 
 def longer_loop(rows):
@@ -78,8 +77,8 @@ def in_layout(layout):
 def test_a_function(build, first, second, mode, folder):
     def results(case, mode):
         slope, loss = build(case)
-        with pytensor.config.change_flags(mode=PY):
-            return function([slope], [loss, pt.grad(loss, slope)], mode)(0.3)
+        with pytensor.config.change_flags(mode=mode):
+            return pytensor.function([slope], [loss, pt.grad(loss, slope)])(0.3)
 
     refit(results, first, second, folder, mode)
 

@@ -30,6 +30,7 @@ STABLE = {
     "reciprocal": (lambda x: pt.log(pt.exp(x) * (1 / pt.as_tensor(d))), 800),
     "abs": (lambda x: pt.log(abs(pt.exp(x) / d)), 800),
     "slice": (lambda x: pt.log((pt.exp(x) / d)[:3]), 800),
+    "reversed twice": (lambda x: pt.log((pt.exp(x) / d)[::-1][::-1]), 800),
     "in an op": (lambda x: OpFromGraph([v := x.type()], [pt.log(pt.exp(v) / d)])(x), 800),
     "in a loop": (
         lambda x: loop(lambda v: pt.log(pt.exp(v) / d), outputs_info=[x], n_steps=2),

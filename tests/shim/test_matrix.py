@@ -166,7 +166,10 @@ def check(nesting, action):
 @pytest.mark.filterwarnings("ignore:Numba will use object mode")
 @pytest.mark.parametrize("action", ACTIONS)
 @pytest.mark.parametrize("nesting", quick(NESTINGS, "op", "blockwise in op", "composite"))
-def test_no_compile_changes_the_callers_graph(shim, nesting, action):
+def test_no_compile_changes_the_callers_graph(shim, nesting, action, request):
+    if (nesting, action) == ("pad", "JAX") and lines.LEGACY:
+        reason = "on stock too, JAX cannot trace the gradient of pad"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=IndexError, strict=True))
     check(nesting, action)
 
 
