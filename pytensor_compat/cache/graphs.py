@@ -58,29 +58,34 @@ class Recalled(NamedTuple):
     reason: str
 
 
-_failures = contextvars.ContextVar[list[str] | None]("failures", default=None)
+_is_private = contextvars.ContextVar("rewriting a private graph", default=False)
+
+
+class _Abandoned(BaseException):
+    """No Exception, which PyTensor would swallow. After a failure, rewriting may never end."""
 
 
 class FailureLog(logging.LoggerAdapter):
     """The rewriters' logger. PyTensor swallows a rewrite's error, and only this sees it."""
 
     def error(self, msg: object, *args: object, **kwargs: Any) -> None:
-        if (failures := _failures.get()) is None:
-            self.logger.error(msg, *args, **kwargs)
-        else:
-            failures.append(str(msg))  # The stock path will fail again, and say so.
+        if _is_private.get():
+            raise _Abandoned(msg)  # If the stock path fails too, it says so.
+        self.logger.error(msg, *args, **kwargs)
 
 
 @contextlib.contextmanager
 def _noting_failures() -> Iterator[list[str]]:
     failures: list[str] = []
-    reset = _failures.set(failures)
+    reset = _is_private.set(True)
     try:
         yield failures
+    except _Abandoned as failure:
+        failures.append(str(failure))
     except Exception as error:
         failures.append(f"{type(error).__name__} was raised")
     finally:
-        _failures.reset(reset)
+        _is_private.reset(reset)
 
 
 def _size(entry: Entry) -> int:

@@ -91,6 +91,14 @@ def test_an_index_past_the_end_of_uniform_data_raises(shim):
         )
 
 
+def test_a_rewrite_that_fails_on_a_parameter_alone_does_not_loop(shim):
+    counts = np.arange(1, 13, dtype="uint8")
+    with pytensor.config.change_flags(on_opt_error="warn"):
+        assert_allclose(
+            result(lambda x: x * pt.log(-pt.as_tensor(counts)), d), d * np.log(-counts), 1e-3
+        )
+
+
 def test_an_entry_is_used_only_for_data_with_its_facts(folder):
     def results():
         datasets = (d, d - 1.5, np.ones(12), np.zeros(12), d + 1, -d)
