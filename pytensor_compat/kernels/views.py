@@ -179,6 +179,7 @@ def vector(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list
     (place,) = body.reserve([kind])
     runtime.allocate(code, place, kind, starts[-1:])
     result = Array(code, kind, place, owner=place)
+    result.prepare()
     for part, start in zip(parts, starts, strict=False):
         target = result.place([start])
         if isinstance(part, Number):

@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from pytensor.ifelse import IfElse
 from pytensor.scalar.basic import ScalarOp, ScalarType
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.math import add
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.type import TensorType
 
@@ -31,6 +31,7 @@ from pytensor_compat.conversion.payloads import (
 from pytensor_compat.parameters import bodies, lengths, policy
 from pytensor_compat.parameters.scalars import single_numbers
 from pytensor_compat.parameters.values import constant_value
+from pytensor_compat.upstream.lines import IfElse
 
 #: NumPy's limit. A longer vector of integers is data, whatever it is used for.
 _MOST_DIMENSIONS = 64
@@ -247,6 +248,10 @@ class _Numbers(_Types):
             self.new[node] = self.shape(entries) if is_vector else self.length(entries[0])
         elif (same := lengths.returned_as_it_is(node, self.known)) and same in self.new:
             self.new[node] = self.new[same]
+        elif lengths.writes_everywhere(node, self.known) and {*node.inputs[:2]} <= self.new.keys():
+            target, part = (self.new[operand] for operand in node.inputs[:2])
+            total = FrozenApply(describe(add).payload, [target, part], [self.type(node)])
+            self.new[node] = part if node.op.value.thing.set_instead_of_inc else total
         else:
             op, label, more = self.op(node)
             operands = [

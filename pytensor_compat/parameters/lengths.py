@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from typing import NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 import pytensor.tensor as pt
@@ -16,7 +16,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
-from pytensor.tensor.subtensor import IncSubtensor, Subtensor
+from pytensor.tensor.subtensor import IncSubtensor, Subtensor, indices_from_subtensor
 from pytensor.tensor.type import TensorType
 
 from frozen_graph.graph import FrozenFunctionGraph
@@ -104,6 +104,19 @@ def returned_as_it_is(node: FrozenApply, known: Mapping[Node, np.ndarray]) -> No
     return first if _changes_nothing(node, known) else None
 
 
+def writes_everywhere(node: FrozenApply, known: Mapping[Node, np.ndarray]) -> bool:
+    """Whether a node writes to slices that are the whole array, as the gradient of ``x[:n]``."""
+    if type(op := node.op.value.thing) is not IncSubtensor:
+        return False
+    target, part, *bounds = node.inputs
+    shape = static_shape(target)
+    if type_of(part) is not type_of(target) or None in shape or not set(bounds) <= known.keys():
+        return False
+    numbers: list[Any] = [int(known[bound]) for bound in bounds]
+    indices: tuple[Any, ...] = indices_from_subtensor(numbers, op.idx_list)
+    return all(range(n or 0)[at] == range(n or 0) for n, at in zip(shape, indices, strict=False))
+
+
 def _changes_nothing(node: FrozenApply, known: Mapping[Node, np.ndarray]) -> bool:
     op = node.op.value.thing
     if type(op) is Subtensor:
@@ -158,6 +171,13 @@ def _tied_axes(node: FrozenApply) -> list[list[tuple[Node, int]]]:
             [(v, a) for a, n in enumerate(static_shape(v)) if n != 1] for v in (inputs[0], node)
         ]
         return [long[0] + long[1]] if len(long[0]) == len(long[1]) == 1 else []
+    if isinstance(op, OpRecord) and op.body and issubclass(op.cls, lines.SYMBOLIC_OPS):
+        outer = dict[Node, Node](zip(op.body.graph.inputs, inputs, strict=False))
+        return [
+            [(outer.get(array, array), axis) for array, axis in axes]
+            for inner in op.body.graph.nodes
+            for axes in _tied_axes(inner)
+        ]
     if isinstance(op, Join):
         arrays = [operand for operand in inputs if static_shape(operand)]
         return [[(v, axis) for v in arrays] for axis, n in enumerate(static_shape(node)) if n]

@@ -8,7 +8,6 @@ import numpy as np
 import pytensor.scalar as ps
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.op import Op
-from pytensor.ifelse import IfElse
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor.basic import (
@@ -30,6 +29,7 @@ from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.upstream import lines
+from pytensor_compat.upstream.lines import IfElse
 from pytensor_compat.upstream.rewriting import SPLIT_DIMS
 
 #: Rewrites take a number this many units in the last place from 1 for 1.
@@ -49,7 +49,7 @@ _LENGTHS: dict[type, slice] = {
 }
 _INDEXING = (Subtensor, IncSubtensor, *lines.ARRAY_READS, *lines.ARRAY_WRITES)
 #: An integer that any other op takes may be an axis or an offset, which has to be known.
-_COUNTING = (
+_COUNTING: tuple[type, ...] = (
     Alloc, ARange, CheckAndRaise, DimShuffle, Elemwise, IfElse, MakeVector, RandomVariable,
     ScalarFromTensor, TensorFromScalar, TypeCastingOp, ps.ScalarOp, *lines.HOLDERS,
 )  # fmt: skip

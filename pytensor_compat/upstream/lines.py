@@ -74,6 +74,8 @@ FUSED_ELEMWISE_OPS = _classes(
     "pytensor.tensor.rewriting.indexed_elemwise:IndexedElemwise",
 )
 
+IfElse: type[Op] = _find("pytensor.conditional.op:IfElse", "pytensor.ifelse:IfElse")
+
 ARRAY_READS = _classes(
     "pytensor.tensor.subtensor:AdvancedSubtensor", "pytensor.tensor.subtensor:AdvancedSubtensor1"
 )

@@ -30,6 +30,7 @@ GRAPHS = {
     "writes": lambda: [V[J].inc(pt.exp(M[:, 1])), M[J[:2]].set(pt.exp(M[:2]))],
     "slices": lambda: [M[1:-1], M[J[1]], M[:, J[0] :], M[-9:9, 1], M[3:1], V[J[1]], M[1, :2] * 2],
     "joins": lambda: [pt.concatenate([V, M[:, 1], V.sum()[None]]), pt.stack([V[0], M.shape[1]])],
+    "a join, then a slice": lambda: [pt.concatenate([M[:, 1], V])[: J[0]]],
     "views": lambda: [M.T[None] * 2, pt.specify_shape(M, (None, 3)).T @ M, V[None].T @ V[None]],
     "inner graph": lambda: OpFromGraph([M, V], [pt.exp(M) @ V, V.sum()])(M * 2, V),
 }

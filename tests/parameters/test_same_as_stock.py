@@ -31,6 +31,10 @@ STABLE = {
     "abs": (lambda x: pt.log(abs(pt.exp(x) / d)), 800),
     "slice": (lambda x: pt.log((pt.exp(x) / d)[:3]), 800),
     "reversed twice": (lambda x: pt.log((pt.exp(x) / d)[::-1][::-1]), 800),
+    "the gradient of a whole slice": (
+        lambda x: pt.grad(pt.log(pt.exp(pt.specify_shape(x, (12,)))[:12]).sum(), x),
+        800,
+    ),
     "in an op": (lambda x: OpFromGraph([v := x.type()], [pt.log(pt.exp(v) / d)])(x), 800),
     "in a loop": (
         lambda x: loop(lambda v: pt.log(pt.exp(v) / d), outputs_info=[x], n_steps=2),
@@ -73,6 +77,7 @@ def test_a_finite_result_of_stock_is_kept(build, at):
     [
         lambda x: x + rows - rows,
         lambda x: x + np.zeros(100),
+        lambda x: 1 - pt.logaddexp(x, np.full(100, 3.0)),
         lambda x: pt.stack([x, np.full(100, 3.0)]).prod(0),
         lambda x: pt.exp(x).reshape(rows.shape).sum(),
         lambda x: pt.broadcast_to(pt.exp(x), (100,)).sum(),
@@ -94,9 +99,8 @@ def test_an_index_past_the_end_of_uniform_data_raises(shim):
 def test_a_rewrite_that_fails_on_a_parameter_alone_does_not_loop(shim):
     counts = np.arange(1, 13, dtype="uint8")
     with pytensor.config.change_flags(on_opt_error="warn"):
-        assert_allclose(
-            result(lambda x: x * pt.log(-pt.as_tensor(counts)), d), d * np.log(-counts), 1e-3
-        )
+        found = result(lambda x: x * pt.log(-pt.as_tensor(counts)), d)
+    assert_allclose(found, d * np.log(-counts), rtol=1e-3)
 
 
 def test_an_entry_is_used_only_for_data_with_its_facts(folder):
