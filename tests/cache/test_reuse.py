@@ -17,7 +17,6 @@ from pytensor.graph.rewriting.basic import MergeOptimizer
 import pytensor_compat as pc
 from frozen_graph.interning import live_count
 from pytensor_compat.cache import memory
-from pytensor_compat.upstream import lines
 from tests.support import PY, function, last_steps, loop, printed
 
 pytestmark = pytest.mark.usefixtures("shim")
@@ -84,8 +83,7 @@ def test_an_edited_model_pays_only_for_the_body_that_changed():
     for f in (pt.sin, pt.cos):
         function([x], kept(x) + OpFromGraph([x], [f(x).cumsum()])(x), "NUMBA")([1.0])
     inner = [step.outcome for step in pc.explain()[-1].steps if step.stage == "inner graph"]
-    # Before 3.1 a body is rewritten for its machine code, which the other one has already.
-    assert sorted(inner) == (["miss"] if lines.LEGACY else ["hit", "miss"])
+    assert sorted(inner) == ["hit", "miss"]
 
 
 def test_a_miss_names_what_differed_and_the_seconds_include_numbas():

@@ -85,6 +85,10 @@ def used(monkeypatch):
     return names
 
 
+#: On 3.0 another rewrite comes first, and takes every node that this one would.
+SHADOWED = {"local_useless_AdvancedSubtensor1": "local_adv_idx_to_slice"}
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_a_case_uses_its_rewrite_and_gives_stocks_result(name, used):
     job = graphs.plain_case(CASES[name]), PY, False
@@ -94,6 +98,6 @@ def test_a_case_uses_its_rewrite_and_gives_stocks_result(name, used):
         if is_rewrite and name not in census.readers():
             pytest.skip("on this line it is absent, or reads nothing")
         assert not differential.failed(stock.results[0]), stock.results[0]
-        assert not is_rewrite or name in used, sorted(used)
+        assert not is_rewrite or used & {name, SHADOWED.get(name)}, sorted(used)
         (found,) = differential.compare([job], Counter())
     assert not found, [differential.described(0, job, failure) for failure in found.values()]
