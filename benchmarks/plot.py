@@ -7,12 +7,14 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 
+from benchmarks.compile_once import GROUPS
+
 HERE = Path(__file__).parent
 SITUATIONS = {
-    "new data": "New data",
-    "other rows": "Another number of rows",
-    "same data": "Same data",
-    "rebuilt": "Rebuilt in one process",
+    "whole fit": "Whole fit, new data",
+    "whole fit after an edit": "Whole fit, after an edit",
+    "other rows": "First gradient, other rows",
+    "changed prior": "First gradient, another prior",
 }
 SIDES = {
     "stock": ("stock", "#9aa0a6"),
@@ -26,9 +28,10 @@ if __name__ == "__main__":
         1, len(files), figsize=(9, 3.2), sharey=True, layout="constrained"
     )
     for panel, file in zip(np.atleast_1d(panels), files, strict=True):
-        models = json.loads(file.read_text()).values()
+        results = json.loads(file.read_text())
+        models = [results[name] for name in GROUPS["everyday"].split()]
         for row, situation in enumerate(SITUATIONS):
-            times = [model[situation] for model in models]
+            times = [model[situation] for model in models if situation in model]
             sides = [side for side in SIDES if side in times[0]]
             for place, side in enumerate(sides):
                 seconds = statistics.geometric_mean(own[side] for own in times)
@@ -37,8 +40,8 @@ if __name__ == "__main__":
                 bars = panel.barh(height, seconds, 0.25, color=colour, label=None if row else label)
                 panel.bar_label(bars, fmt="%.1f", padding=2, fontsize=8)
         panel.set(
-            title=f"PyTensor {file.stem.split('-')[1]}, {len(models)} models",
-            xlabel="CPU seconds to the first result",
+            title=f"PyTensor {file.stem.split('-')[1]}",
+            xlabel="CPU seconds",
         )
         panel.set_yticks(range(len(SITUATIONS)), SITUATIONS.values())
         panel.set_ylim(len(SITUATIONS) - 0.5, -0.5)
