@@ -179,6 +179,7 @@ def release_stock_ops() -> None:
         if holds_frozen(type(op)):
             continue
         del live.holders[id(op)]
+        show_compiled_graph(op)  # A Scan's thunk asks for the same function on each call.
         state = vars(op)
         if isinstance(held := state["fgraph"], Draft):
             state["fgraph"] = held.view

@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
 from pytensor.compile.builders import OpFromGraph
-from pytensor.compile.mode import optdb
+from pytensor.compile.mode import Mode, optdb
 from pytensor.tensor.blockwise import Blockwise
 
 import pytensor_compat as pc
@@ -151,3 +151,11 @@ def test_the_jax_route_that_pymc_takes(shim):
     pytensor.compile.mode.JAX.optimizer.rewrite(fgraph)
     assert_allclose(jax_funcify(fgraph)(np.zeros(1)), [[3]])
     assert op == example()
+
+
+def test_a_compiled_loop_still_runs_after_uninstall():
+    x, mode = pt.dscalar("x"), Mode("cvm", "fast_run").including("local_remove_all_assert")
+    with pc.installed():
+        steps = loop(pt.cos, outputs_info=[x], n_steps=2, mode=mode)
+        run = pytensor.function([x], steps, mode=mode)
+    assert_allclose(run(0.0), [1, np.cos(1)])
