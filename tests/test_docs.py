@@ -19,6 +19,8 @@ BLOCK = re.compile(r"^```python( raises)?\n(.*?)^```", re.MULTILINE | re.DOTALL)
 )
 def test_the_code_on_a_page_runs_in_order(page):
     scope = {}
+    if "import pymc" in page.read_text():
+        pytest.importorskip("pymc")
     for raises, code in BLOCK.findall(page.read_text()):
         with pytest.raises(FrozenGraphError) if raises else contextlib.nullcontext():
             exec(compile(code, str(page), "exec"), scope)
