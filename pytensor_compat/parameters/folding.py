@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import copy_stack_trace
@@ -251,7 +252,11 @@ def _stabilize_body(
             tensor = trace.fold(TensorFromScalar().make_node(variable).outputs[0])
             body.replace(variable, ScalarFromTensor()(tensor), reason=REASON)
     outer += _as_inputs(body)
-    op = revive(bodies.with_body(record, body_between(body.inputs, body.outputs)))
+    record = bodies.with_body(record, body_between(body.inputs, body.outputs))
+    if issubclass(record.cls, OpFromGraph):  # Simplifying may have left an input unused.
+        options = {**record.state["kwargs"], "on_unused_input": "ignore"}
+        record = OpRecord(record.cls, {**record.state, "kwargs": options}, record.body)
+    op = revive(record)
     new = Apply(op, outer, [output.clone() for output in node.outputs])
     fgraph.replace_all(zip(node.outputs, new.outputs, strict=True), reason=REASON)
 

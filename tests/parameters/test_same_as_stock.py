@@ -35,6 +35,10 @@ STABLE = {
         lambda x: pt.grad(pt.log(pt.exp(pt.specify_shape(x, (12,)))[:12]).sum(), x),
         800,
     ),
+    "an op that ends up not using its input": (
+        lambda x: in_op(lambda v: (pt.as_tensor(d) - d)[::-1][::-1] * pt.log(v), x),
+        2,
+    ),
     "in an op": (lambda x: OpFromGraph([v := x.type()], [pt.log(pt.exp(v) / d)])(x), 800),
     "in a loop": (
         lambda x: loop(lambda v: pt.log(pt.exp(v) / d), outputs_info=[x], n_steps=2),
