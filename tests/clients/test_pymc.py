@@ -1,9 +1,6 @@
 """PyMC, unchanged, gives stock's results under the shim."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
-import pytensor
 import pytest
 from numpy.testing import assert_allclose
 
@@ -172,14 +169,19 @@ def test_custom_distributions(folder):
 
 
 def test_models_are_built_and_compiled_in_four_threads(folder):
-    def slope(rows):
-        counts = np.arange(rows) % 5
-        with pm.Model() as model:
-            pm.Poisson("y", pm.math.exp(pm.Flat("level")), observed=counts)
-        return model.compile_dlogp(mode="NUMBA")({"level": 0.0})[0] - (counts - 1).sum()
+    # In a process of its own: PyTensor's threads may restore its flags out of order.
+    code = """
+        import sys, numpy as np, pymc as pm, pytensor_compat as pc
+        from concurrent.futures import ThreadPoolExecutor
 
-    pc.install(cache=folder)
-    # PyTensor changes these while it compiles, and threads may restore them out of order.
-    flags = {flag: getattr(pytensor.config, flag) for flag in ("mode", "traceback__limit")}
-    with pytensor.config.change_flags(**flags), ThreadPoolExecutor(4) as pool:
-        assert_allclose(list(pool.map(slope, range(20, 32))), 0, atol=1e-12)
+        def error(rows):
+            counts = np.arange(rows) % 5
+            with pm.Model() as model:
+                pm.Poisson("y", pm.math.exp(pm.Flat("level")), observed=counts)
+            return abs(model.compile_dlogp(mode="NUMBA")({"level": 0.0})[0] - (counts - 1).sum())
+
+        pc.install(cache=sys.argv[1])
+        with ThreadPoolExecutor(4) as pool:
+            print(max(pool.map(error, range(20, 32))))
+    """
+    assert float(run_code(code, folder)) < 1e-12
