@@ -184,4 +184,4 @@ def test_models_are_built_and_compiled_in_four_threads(folder):
         with ThreadPoolExecutor(4) as pool:
             print(max(pool.map(error, range(20, 32))))
     """
-    assert float(run_code(code, folder)) < 1e-12
+    assert float(run_code(code, folder, env={"PYTENSOR_FLAGS": "cxx="})) < 1e-12
