@@ -20,6 +20,7 @@ from pytensor_compat.cache.key import Setting
 from pytensor_compat.cache.lookup import Bypass
 from pytensor_compat.parameters import folding
 from pytensor_compat.parameters.extraction import Hiding
+from pytensor_compat.parameters.merging import merge
 from pytensor_compat.parameters.trace import Trace
 from pytensor_compat.upstream import lines
 from pytensor_compat.upstream import rewriting as upstream
@@ -32,7 +33,7 @@ _KNOWN_FEATURES = (
     *lines.INPLACE_GUARDS,
 )
 _REMADE = (ReplaceValidate, lines.Supervisor)
-_BEFORE_FUSION = 48.5
+_AFTER_STABILIZING, _BEFORE_FUSION = 1.55, 48.5
 
 
 def check_config() -> None:
@@ -112,13 +113,15 @@ def remembered(
             private.attach_feature(lines.Supervisor([private.inputs[i] for i in setting.protected]))
         for feature in features:
             private.attach_feature(feature.clone())
+        share = functools.partial(merge, trace=trace, across_ranks=True)
         release = functools.partial(folding.release, trace=trace, ready_to_run=True)
         if hiding is None:
             passes.run(private, mode, query, late)
         else:
             folding.prepare(private, trace, query.exclude)
+            own = [(share, _AFTER_STABILIZING), (release, _BEFORE_FUSION)]
             passes.run(
-                private, mode, query, late, [(FromFunctionGraphRewriter(release), _BEFORE_FUSION)]
+                private, mode, query, late, [(FromFunctionGraphRewriter(f), at) for f, at in own]
             )
             folding.release(private, trace, ready_to_run=False)
 

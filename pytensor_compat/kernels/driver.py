@@ -17,11 +17,11 @@ from pytensor.tensor.type import TensorType
 
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, FrozenConstant, Node
+from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import data_in, type_in
 from pytensor_compat.conversion.provenance import package_of
 from pytensor_compat.kernels import elementwise, runtime, views
 from pytensor_compat.kernels.body import DriverBody, offsets
-from pytensor_compat.kernels.keys import class_of
 from pytensor_compat.kernels.machine_code import Code, Fresh
 from pytensor_compat.kernels.pieces import Declined, Library, Verdict
 from pytensor_compat.kernels.program import Perform, Program

@@ -10,9 +10,10 @@ from pytensor.scalar.basic import AND, OR, Add, Mul, ScalarType
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 
 from frozen_graph.nodes import FrozenApply, Node, type_of
+from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.kernels.body import DriverBody
-from pytensor_compat.kernels.keys import class_of, state_of
+from pytensor_compat.kernels.keys import state_of
 from pytensor_compat.kernels.loops import Loop, Operand, Output, piece_for
 from pytensor_compat.kernels.pieces import Declined
 from pytensor_compat.kernels.scalars import dtype_of

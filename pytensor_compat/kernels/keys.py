@@ -16,6 +16,7 @@ from frozen_graph.payload import Payload
 from pytensor_compat.cache import environment, key
 from pytensor_compat.conversion.encoding import is_a
 from pytensor_compat.conversion.model import OpRecord
+from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.op_state import attributes_of
 from pytensor_compat.conversion.provenance import is_released, is_users, package_of
 from pytensor_compat.ops import outer_mode
@@ -24,11 +25,6 @@ from pytensor_compat.upstream import lines, numba_backend, numba_runtime
 from pytensor_compat.upstream.numba_layout import Kind
 
 _STOCK = ("pytensor", "pytensor_compat")
-
-
-def class_of(thing: Any) -> type:
-    """The class of an op, or of the op that a record stands for."""
-    return thing.cls if isinstance(thing, OpRecord) else type(thing)
 
 
 def state_of(thing: Any) -> Any:

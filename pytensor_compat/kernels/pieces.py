@@ -23,6 +23,7 @@ from frozen_graph.payload import Payload
 from pytensor_compat.cache import key, memory, report
 from pytensor_compat.cache.lookup import Bypass, look_up
 from pytensor_compat.cache.store import Store
+from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import data_in
 from pytensor_compat.conversion.thawing import new_constant, new_variable, revive
 from pytensor_compat.kernels import arguments, keys, machine_code, runtime
@@ -216,7 +217,7 @@ class Library:
 
     def route(self, op: Payload) -> Route:
         """How the backend treats an op's class. Asking it means importing it, which is slow."""
-        cls = keys.class_of(op.value.thing)
+        cls = class_of(op.value.thing)
         sources = self.provenance.of_class(cls)
         if sources.is_users:
             return numba_backend.route_of(cls)

@@ -11,9 +11,9 @@ from frozen_graph.nodes import FrozenConstant, Node, type_of
 from frozen_graph.payload import Payload
 from pytensor_compat.conversion.describing import describe, record_payload
 from pytensor_compat.conversion.model import OpRecord
+from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import data_in, type_in
 from pytensor_compat.kernels.assembly import Function
-from pytensor_compat.kernels.keys import class_of
 from pytensor_compat.kernels.machine_code import Bitcode
 from pytensor_compat.kernels.pieces import Library
 from pytensor_compat.kernels.values import Number

@@ -8,7 +8,7 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.tensor.basic import infer_static_shape
 from pytensor.tensor.variable import TensorVariable
 
-from pytensor_compat.parameters.folding import REASON
+from pytensor_compat.parameters.trace import REASON
 
 
 class BroadcastWatch(Feature):

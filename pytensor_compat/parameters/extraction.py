@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from pytensor.scalar.basic import ScalarOp, ScalarType
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import add
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.type import TensorType
@@ -66,6 +66,17 @@ def _constant(value: np.ndarray, scalar: bool = False) -> FrozenConstant:
     if scalar:
         return FrozenConstant(data_payload(value[()]), type_payload(ScalarType(value.dtype.name)))
     return FrozenConstant(data_payload(value), tensor_type_payload(value.dtype.name, value.shape))
+
+
+def _as_typed(value: np.ndarray) -> Node:
+    """A 0, 1 or -1 as stock first meets it. Only that makes ``1 - x`` of ``1 + -x``."""
+    number = _constant(value.astype("int8").reshape(()))
+    if not value.ndim:
+        return number
+    padding = DimShuffle(input_ndim=0, new_order=["x"] * value.ndim)
+    return FrozenApply(
+        describe(padding).payload, [number], [tensor_type_payload("int8", value.shape)]
+    )
 
 
 class _Types:
@@ -221,6 +232,8 @@ class _Numbers(_Types):
                 stays = value.dtype.kind in "iu" and stays
                 stays |= policy.stays(op, position, value)
                 stays |= integer and node.inputs[0] in self.shapes and not isinstance(op, Elemwise)
+                if policy.is_narrow_operand(op, position, dtypes, value):
+                    return _as_typed(value)
         if stays or policy.is_recognised(value):
             same = isinstance(source, FrozenConstant) and value is self.known[source]
             return source if same else _constant(value, scalar)
@@ -266,12 +279,10 @@ class _Numbers(_Types):
 
     def _check(self, outputs: list[Node]) -> None:
         tensors = [at for at, v in enumerate(outputs) if type(type_in(type_of(v))) is TensorType]
-        for node, axis, length in lengths.meetings(self.graph) if tensors else ():
-            if node in self.new:
-                result = outputs[tensors[0]]
-                outputs[tensors[0]] = lengths.checked(
-                    result, self.new[node], axis, self.length(length)
-                )
+        for node, axis, n in lengths.meetings(self.graph) if tensors else ():
+            # Any output of an inner graph may turn out to be unused, and be dropped.
+            for at in tensors[: None if self.is_inner else 1] if node in self.new else ():
+                outputs[at] = lengths.checked(outputs[at], self.new[node], axis, self.length(n))
 
     def extracted(self) -> Extraction:
         graph, known, first = self.graph, self.known, len(self.inputs)

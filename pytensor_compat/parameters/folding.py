@@ -17,6 +17,7 @@ from pytensor.tensor.basic import Alloc, AllocEmpty, MakeVector, ScalarFromTenso
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape_i
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
+from pytensor.tensor.type import discrete_dtypes, float_dtypes
 from pytensor.tensor.variable import TensorConstant
 
 from frozen_graph.nodes import Node
@@ -25,17 +26,19 @@ from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.freezing import body_between, node_order
 from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.thawing import instantiate, new_variable, revive
-from pytensor_compat.evaluation import can_evaluate
+from pytensor_compat.evaluation import BUFFERS, can_evaluate
 from pytensor_compat.late_folding.held import is_held
 from pytensor_compat.late_folding.structure import op_of
 from pytensor_compat.parameters import bodies
+from pytensor_compat.parameters.merging import merge
+from pytensor_compat.parameters.policy import REGROUPED
 from pytensor_compat.parameters.stand_ins import StandIn
-from pytensor_compat.parameters.trace import Parameter, Trace, is_single, parameter_of
+from pytensor_compat.parameters.trace import REASON, Parameter, Trace, is_single, parameter_of
 from pytensor_compat.parameters.values import is_dense
 from pytensor_compat.upstream import lines, rewriting
 
-REASON = "parameters"
-_REGROUPED = (ps.Add, ps.Sub, ps.Mul, ps.TrueDiv)
+#: Marks an Alloc of ours, where stock has a constant.
+_WAS_CONSTANT = "was_constant"
 
 
 def _can_fold(fgraph: FunctionGraph, node: Apply) -> bool:
@@ -45,10 +48,15 @@ def _can_fold(fgraph: FunctionGraph, node: Apply) -> bool:
     return dense and can_evaluate(fgraph, node) and not is_held(fgraph, node)
 
 
-def _fold(
-    fgraph: FunctionGraph, trace: Trace, kept: tuple[type, ...] = (Alloc, MakeVector)
-) -> None:
-    """Replace the work on parameters alone. Rewrites need to look into the ``kept`` ops."""
+def _waits(fgraph: FunctionGraph, node: Apply) -> bool:
+    """Stock folds nothing behind most buffers until it has stabilized what follows them."""
+    is_buffer = isinstance(node.op, BUFFERS) and _WAS_CONSTANT not in vars(node)
+    return is_buffer and not node.op.do_constant_folding(fgraph, node)
+
+
+def _fold(fgraph: FunctionGraph, trace: Trace, is_last: bool = False) -> None:
+    """Replace the work on parameters alone, but for the ops that rewrites need to look into."""
+    kept = (Alloc,) if is_last else (Alloc, MakeVector)
     for given, axis in trace.axes:
         for client, _ in list(fgraph.clients.get(given, ())):
             if isinstance(client.op, Shape_i) and client.op.i == axis:
@@ -62,6 +70,8 @@ def _fold(
         if not all(v in known or isinstance(v, Constant) for v in node.inputs):
             continue
         if type(op) is not Parameter and not _can_fold(fgraph, node):
+            continue
+        if not is_last and _waits(fgraph, node):
             continue
         known.update(zip(node.outputs, trace.formulas(node, known), strict=True))
         if isinstance(op, AllocEmpty) or not (
@@ -98,6 +108,13 @@ def _filling(variable: Variable) -> Variable | None:
     return None
 
 
+def _is_upcast(op: ps.ScalarOp, operand: Variable, result: Variable) -> bool:
+    """Stock casts constants. Else ``x * age * age`` squares an int8, and ``softplus`` halves."""
+    if isinstance(op, ps.UnaryScalarOp) and not isinstance(op, ps.Cast):
+        return operand.type.dtype in discrete_dtypes and result.type.dtype in float_dtypes
+    return isinstance(op, REGROUPED)
+
+
 def _plain_operands(fgraph: FunctionGraph, trace: Trace, node: Apply) -> None:
     """Give an elementwise op one number in place of a uniform array, in a type that is safe."""
     old, scalar_op = node.outputs[0], node.op.scalar_op
@@ -110,8 +127,7 @@ def _plain_operands(fgraph: FunctionGraph, trace: Trace, node: Apply) -> None:
             operand = trace.fold(pt.as_tensor(number).squeeze().dimshuffle(["x"] * old.type.ndim))
         if isinstance(scalar_op, ps.Switch) and position == 0 and parameter_of(operand):
             operand = trace.fold(pt.cast(operand, "bool"))
-        # Rewrites regroup `x * age * age`, and would square an int8 in its own type.
-        if isinstance(scalar_op, _REGROUPED) and parameter_of(operand):
+        if parameter_of(operand) and _is_upcast(scalar_op, operand, old):
             operand = trace.fold(pt.cast(operand, old.type.dtype))
         operands[position] = operand
     if any(new is not before for new, before in zip(operands, node.inputs, strict=True)):
@@ -150,42 +166,8 @@ def _show_numbers(fgraph: FunctionGraph, trace: Trace) -> None:
                 filled: Variable = parameter.number
                 if not (adds and position == 1 and parameter.number.data == 0):
                     filled = Alloc().make_node(filled, *parameter.lengths).outputs[0]
+                    vars(filled.owner)[_WAS_CONSTANT] = True
                 fgraph.change_node_input(node, position, filled, reason=REASON, check=False)
-
-
-def _merge(fgraph: FunctionGraph, trace: Trace) -> None:
-    """Merge nodes that differ only in parameters, if those are equal.
-
-    Equality is asked of no others, so it is no part of the key that two priors have one scale.
-    """
-    alike: dict[object, list[Apply]] = {}
-    for node in node_order(fgraph.outputs, {}):
-        if not node.inputs or node.op.destroy_map:
-            continue
-        numbers = _numbers_of(node)
-        peers = alike.setdefault(signature := (node.op, *map(_place_holder, node.inputs)), [])
-        twin = peers[0] if peers else None
-        if peers and numbers and numbers != _numbers_of(peers[0]):
-            group = trace.groups.setdefault(signature, len(trace.groups))
-            places = [
-                trace.ask("first_equal", *_numbers_of(n), group=group) for n in (*peers, node)
-            ]
-            twin = [*peers, None][places.index(places[-1])]
-        if twin is None or [v.type for v in twin.outputs] != [v.type for v in node.outputs]:
-            peers.append(node)
-        else:
-            fgraph.replace_all(zip(node.outputs, twin.outputs, strict=True), reason=REASON)
-
-
-def _numbers_of(node: Apply) -> list[Node]:
-    return [p.formula for v in node.inputs if (p := parameter_of(v)) and is_single(v)]
-
-
-def _place_holder(variable: Variable) -> object:
-    if isinstance(variable, Constant):
-        small = is_dense(variable.type) and is_single(variable)
-        return (variable.type, variable.data.tobytes()) if small else variable
-    return variable.type if parameter_of(variable) and is_single(variable) else variable
 
 
 def fold(fgraph: FunctionGraph, trace: Trace) -> None:
@@ -198,7 +180,7 @@ def fold(fgraph: FunctionGraph, trace: Trace) -> None:
     trace.not_yet_folded.clear()
     _fold(fgraph, trace)
     _show_numbers(fgraph, trace)
-    _merge(fgraph, trace)
+    merge(fgraph, trace)
 
 
 def _is_data(variable: Variable) -> bool:
@@ -310,7 +292,7 @@ def _narrow_indices(fgraph: FunctionGraph, trace: Trace, parameters: Sequence[Va
 def release(fgraph: FunctionGraph, trace: Trace, ready_to_run: bool) -> None:
     """Make inputs of the parameters. Before fusion, so that it can use them as any other."""
     if ready_to_run:
-        _fold(fgraph, trace, kept=(Alloc,))
+        _fold(fgraph, trace, is_last=True)
         _group_operands(fgraph, trace)
         _narrow_indices(fgraph, trace, _parameters_in(fgraph))
     vars(fgraph).pop("parameter_trace", None)

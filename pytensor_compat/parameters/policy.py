@@ -34,6 +34,8 @@ from pytensor_compat.upstream.rewriting import SPLIT_DIMS
 
 #: Rewrites take a number this many units in the last place from 1 for 1.
 _NEAR_ONE = 16
+#: Rewrites put the operands of these in another order.
+REGROUPED = (ps.Add, ps.Sub, ps.Mul, ps.TrueDiv)
 #: The inputs of each op that are lengths, or vectors of lengths.
 _LENGTHS: dict[type, slice] = {
     Alloc: slice(1, None),
@@ -91,6 +93,17 @@ def stays(op: Op | OpRecord, position: int, number: np.ndarray) -> bool:
     if issubclass(class_of(op), _INDEXING):
         return bool(number < 0)
     return number.ndim == 0 and not issubclass(class_of(op), _COUNTING)
+
+
+def is_narrow_operand(
+    op: Op | OpRecord, position: int, dtypes: tuple[str, ...], widened: np.ndarray
+) -> bool:
+    """Whether a sum or product has a 0, 1 or -1 that an int8 can stand for, as in ``1 + x``."""
+    if not isinstance(op, Elemwise) or not isinstance(op.scalar_op, REGROUPED):
+        return False
+    dtype, exact = widened.dtype, np.array([0, 1, -1]).astype(widened.dtype)
+    is_narrow = dtype.kind == "f" and dtypes[position] != dtype.name and dtype.name in dtypes
+    return is_narrow and widened.tobytes() in [number.tobytes() for number in exact]
 
 
 def widened(op: Op | OpRecord, position: int, dtypes: tuple[str, ...]) -> str:

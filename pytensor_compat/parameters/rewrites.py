@@ -79,7 +79,9 @@ def simplify_constants(stock: Callable[..., Any]) -> Callable[..., Any]:
         above, below = ([v for v in side if _is_number(v)] for side in (num, denum))
         if not (parameters := [p for v in (*above, *below) if (p := parameter_of(v))]):
             return stock(self, num, denum, out_type)
-        if len(above) == 1 and not below and above[0] is num[0]:
+        # Stock widens a number as it first meets it, and so makes `2.5 - x` of `2.5 + -x`.
+        regroups = denum and parameters[0].formula in parameters[0].trace.not_yet_folded
+        if len(above) == 1 and not below and above[0] is num[0] and not regroups:
             return num, denum
         dtype = out_type.dtype if out_type else ps.upcast(*(v.type.dtype for v in (*above, *below)))
         combined = Combined(self.main == pt.add, len(above), dtype)

@@ -5,6 +5,8 @@ What is left of ``log(10)`` and ``log(2.5)`` is then the same parameter, whateve
 
 from __future__ import annotations
 
+import contextlib
+
 import cachetools
 import numpy as np
 from pytensor.graph.basic import Constant
@@ -20,7 +22,7 @@ from frozen_graph.nodes import FrozenApply, FrozenConstant, Node
 from pytensor_compat.conversion.provenance import is_users
 from pytensor_compat.conversion.thawing import instantiate
 from pytensor_compat.locks import Lock
-from pytensor_compat.parameters.values import Values, constant_value
+from pytensor_compat.parameters.values import DataError, Values, constant_value
 
 _MOVES = (DimShuffle, ScalarFromTensor, Subtensor, TensorFromScalar)
 
@@ -79,8 +81,11 @@ def single_numbers(graph: FrozenFunctionGraph) -> dict[Node, np.ndarray]:
             used.update(dict.fromkeys(known))
     used.update(dict.fromkeys(filter(is_known, graph.outputs)))
 
-    # One operation has nothing to be simplified with.
     computed = [node for node in used if isinstance(node, FrozenApply)]
     values = Values({})
-    numbers.update({node: np.asarray(values.of(node)) for node in computed if depth[node] < 2})
-    return numbers | _formulas.values([node for node in computed if depth[node] > 1])
+    for node in computed:
+        # One operation has nothing to be simplified with, unless it is such as `inf / inf`.
+        if depth[node] < 2:
+            with contextlib.suppress(DataError):
+                numbers[node] = np.asarray(values.of(node))
+    return numbers | _formulas.values([node for node in computed if node not in numbers])

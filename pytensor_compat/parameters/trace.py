@@ -27,6 +27,9 @@ from pytensor_compat.parameters.facts import Facts, Kind
 from pytensor_compat.parameters.policy import is_integer
 from pytensor_compat.parameters.values import Values, constant_of
 
+#: What our own replacements give as their reason.
+REASON = "parameters"
+
 
 class Parameter(Op):
     """A value that is known only when the graph is used. ``formula`` says how to compute it."""

@@ -11,6 +11,7 @@ import numpy as np
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.scalar.basic import ScalarType
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.type import TensorType
 
 from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenOutput, Node, type_of
@@ -24,7 +25,7 @@ Value: TypeAlias = np.ndarray | np.generic
 
 
 class DataError(Exception):
-    """Work on the data alone failed. Stock raises that when the function is called."""
+    """Work on the data alone failed, or its result may depend on the order of the rewrites."""
 
 
 def is_dense(type_: object) -> bool:
@@ -59,7 +60,10 @@ def _runner(
 
 
 class Values:
-    """Evaluates frozen nodes, each once. ``ops`` has the real op behind each stand-in."""
+    """Evaluates frozen nodes, each once. ``ops`` has the real op behind each stand-in.
+
+    A result that stock may not share is a `DataError`.
+    """
 
     def __init__(
         self, roots: Mapping[Node, Value], ops: Mapping[Payload, Op] = MappingProxyType({})
@@ -82,14 +86,33 @@ class Values:
             return self._results[node.owner][node.index]
         assert isinstance(node, FrozenApply)
         types = tuple(map(type_of, node.inputs)), node.types
+        operands = [self._known[operand] for operand in node.inputs]
         try:
             real = self.ops.get(node.op)
             run = _runner(node.op, *types) if real is None else runner(_node(real, *types))
             with np.errstate(all="ignore"):
-                self._results[node] = run([self._known[operand] for operand in node.inputs])
+                self._results[node] = run(operands)
         except Exception as error:
             raise DataError(f"work on the data alone raised {type(error).__name__}") from error
-        return self._results[node][0]
+        result = self._results[node][0]
+        if doubt := _doubt(node, operands, result):
+            raise DataError(f"work on the data alone gave {doubt}")
+        return result
+
+
+def _has_nan(value: Value) -> bool:
+    return bool(np.isnan(value).any())
+
+
+def _doubt(node: FrozenApply, operands: Sequence[Value], result: Value) -> str:
+    declared = type_in(node.types[0])
+    if type(declared) is not TensorType:
+        return ""
+    # In another order of rewrites, a 0 may remove what it multiplies before that is infinite.
+    if isinstance(node.op.value.thing, Elemwise) and _has_nan(result):
+        return "" if any(map(_has_nan, operands)) else "NaN"
+    # `cumsum` of int8 says int8 and returns int64. Stock then cannot fold it.
+    return "" if np.can_cast(result.dtype, declared.dtype) else "values too wide for their type"
 
 
 def is_array_constant(variable: Variable) -> TypeGuard[Constant]:

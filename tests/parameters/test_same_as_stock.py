@@ -61,6 +61,19 @@ STABLE = {
     "equal data that cancel": (lambda x: (x + d) - d.copy(), 1e-20),
     "an array of ones": (lambda x: pt.log(np.ones(12) + x), 1e-20),
     "a mask that is all true": (lambda x: pt.log(pt.exp(x) * (pt.as_tensor(d) > 0)), 800),
+    "the gradient of a logit's Jacobian": (
+        lambda x: pt.grad(pt.log1p(-pt.sigmoid(x)).sum(), x),
+        800,
+    ),
+    "a difference spelled in two ways": (lambda x: (2.5 - x) / (2.5 + -x), 2.5),
+    "a function of booleans": (lambda x: x * pt.softplus(d > 1.5), 1),
+    "data that overflow": (lambda x: pt.switch(3, pt.exp(-800 * d), x) * pt.exp(800 * d), 1),
+    "an infinity that cancels": (lambda x: x + (lambda a: a / a)(pt.constant(np.inf)), 1),
+    "data in a buffer": (lambda x: pt.logaddexp(pt.zeros(12)[::-1].inc(d), x), 800),
+    "data that make 0 meet infinity": (
+        lambda x: x + (pt.as_tensor(d) - d) * pt.log(pt.zeros(12)[np.arange(12) // 2].inc(d)),
+        1,
+    ),
     "a number as a condition": (lambda x: pt.log(pt.switch(3, pt.exp(x), x)), 800),
 }
 
@@ -93,11 +106,31 @@ def test_an_input_of_the_wrong_length_raises(build, mode, shim):
         result(build, np.ones(7), mode)
 
 
+def test_a_wrong_length_raises_in_the_gradient_of_a_loop(shim):
+    def build(x):
+        steps = loop(
+            lambda v: (pt.exp(v) - pt.exp(x)) * pt.exp(0 * pt.as_tensor(d)),
+            outputs_info=[x],
+            n_steps=2,
+        )
+        return pt.grad(steps[0].sum(), x)
+
+    assert np.isfinite(result(build, d)).all()
+    with pytest.raises((AssertionError, ValueError)):
+        result(build, np.ones(13))
+
+
 def test_an_index_past_the_end_of_uniform_data_raises(shim):
     with pytensor.config.change_flags(on_opt_error="warn"), pytest.raises(IndexError):
         result(
             lambda x: x[0] * pt.as_tensor(np.ones(12))[np.arange(1, 13)[::-1] + pt.as_tensor(0)], d
         )
+
+
+def test_a_running_sum_of_narrow_data_does_not_wrap_around(shim):
+    ages = (d * 60).astype("int8")
+    with pytensor.config.change_flags(on_opt_error="warn"):
+        assert_allclose(result(lambda x: pt.cumsum(ages), d), np.cumsum(ages))
 
 
 def test_a_rewrite_that_fails_on_a_parameter_alone_does_not_loop(shim):
