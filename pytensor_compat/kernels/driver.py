@@ -9,7 +9,7 @@ import numpy as np
 from pytensor.compile.builders import OpFromGraph
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar.basic import ScalarOp, ScalarType
-from pytensor.tensor.basic import Join, MakeVector, ScalarFromTensor, TensorFromScalar
+from pytensor.tensor.basic import Alloc, Join, MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import Subtensor
@@ -47,6 +47,7 @@ WRITERS: dict[type, Writer] = {
     CheckAndRaise: views.check,
     Subtensor: views.subtensor,
     **dict.fromkeys(numba_backend.SCALAR_SUBTENSORS, views.scalar_subtensor),
+    Alloc: views.filled,
     MakeVector: views.vector,
     Join: views.join,
     **dict.fromkeys(numba_backend.SCALARIZED_JOINS, views.vector),

@@ -1,4 +1,4 @@
-"""Ops that only look at values or move them. The driver does these itself, with no call."""
+"""Ops that only look at values or move them. The driver does these without Numba."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from pytensor.scalar.basic import ScalarType
 from pytensor.tensor.subtensor import Subtensor
 
-from frozen_graph.nodes import FrozenApply, FrozenConstant
+from frozen_graph.nodes import FrozenApply, FrozenConstant, type_of
 from pytensor_compat.conversion.payloads import data_in, type_in
 from pytensor_compat.kernels import runtime
 from pytensor_compat.kernels.assembly import Function
 from pytensor_compat.kernels.body import DriverBody
 from pytensor_compat.kernels.elementwise import only_node
+from pytensor_compat.kernels.loops import Loop, Operand, Output, piece_for
 from pytensor_compat.kernels.pieces import Declined
 from pytensor_compat.kernels.values import INDEX, Array, Number, Value, View, cell
 from pytensor_compat.upstream import numba_backend
@@ -203,3 +204,20 @@ def join(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[V
         if not isinstance(axis, FrozenConstant) or data_in(axis.data) not in (0, -1):
             raise Declined
     return vector(body, node, values)
+
+
+def filled(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
+    """An Alloc of one number, which the gradient of nearly any indexed variable starts from."""
+    code, (value, *lengths), type_ = body.code, values, type_in(node.type)
+    if not lengths or not all(type_in(type_of(node.inputs[0])).broadcastable):
+        raise Declined
+    number = value if isinstance(value, Number) else _array(value).read()
+    kind, spread = Kind(type_.dtype, type_.ndim, "C"), (False,) * type_.ndim
+    shape = [_index(code, length) for length in lengths]
+    (place,) = body.reserve([kind])
+    runtime.allocate(code, place, kind, shape)
+    result = Array(code, kind, place, owner=place)
+    operands = [Operand(number.kind), Operand(kind, spread)]
+    loop = Loop(None, [number.kind.dtype], operands, [Output(kind.dtype, spread, into=1)])
+    body.call(piece_for(loop, body.library), [number, result])
+    return [result]

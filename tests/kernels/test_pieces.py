@@ -49,6 +49,18 @@ def test_an_edit_of_known_ops_does_not_even_import_numba(folder):
     assert total - reused == 2 and not later[1]  # The loop and the driver.
 
 
+def padded(folder, pads):
+    pc.install(cache=folder)
+    outputs = [pt.exp(X), *[pt.alloc(X[0], X.shape[0], 2)] * pads]
+    results = pytensor.function([X], outputs, mode="NUMBA")(ONES)
+    print(json.dumps([results[-1].tolist(), "numba" in sys.modules]))
+
+
+def test_an_array_of_one_number_needs_no_numba(folder):
+    assert in_new_process(f"padded({str(folder)!r}, 0)")[1]
+    assert in_new_process(f"padded({str(folder)!r}, 1)") == [[[1, 1]] * 3, False]
+
+
 def cancelled(folder, fastmath, meanwhile=None):
     """Fast-math regroups this sum, and so keeps what rounding would lose."""
     pc.install(cache=folder)
