@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -60,7 +61,7 @@ def merge(fgraph: FunctionGraph, trace: Trace, across_ranks: bool = False) -> No
             places = [trace.ask("first_equal", *formulas, group=group) for formulas in asked]
             twins = [*(theirs for theirs, _ in peers), None][places.index(places[-1])]
         if twins and any_rank:
-            twins = [v.dimshuffle(["x"] * outputs[0].type.ndim) for v in twins]
+            twins = [pt.as_tensor(v).dimshuffle(["x"] * outputs[0].type.ndim) for v in twins]
         if twins and [v.type for v in twins] == [v.type for v in outputs]:
             fgraph.replace_all(zip(outputs, twins, strict=True), reason=REASON)
         else:

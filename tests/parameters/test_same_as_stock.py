@@ -14,6 +14,7 @@ from tests.support import PY, draw, function, last_steps, loop
 
 d = np.linspace(1, 2, 12)
 tiny = d * 1e-20
+ages = pt.as_tensor((d * 20).astype("int8"))
 rows = np.random.default_rng(0).normal(size=100)
 
 
@@ -69,7 +70,7 @@ STABLE = {
     "a function of booleans": (lambda x: x * pt.softplus(d > 1.5), 1),
     "data that overflow": (lambda x: pt.switch(3, pt.exp(-800 * d), x) * pt.exp(800 * d), 1),
     "an infinity that cancels": (lambda x: x + (lambda a: a / a)(pt.constant(np.inf)), 1),
-    "data in a buffer": (lambda x: pt.logaddexp(pt.zeros(12)[::-1].inc(d), x), 800),
+    "data in a buffer": (lambda x: x * (1 - pt.sigmoid(pt.concatenate([ages, ages])[1:13])), 1),
     "data that make 0 meet infinity": (
         lambda x: x + (pt.as_tensor(d) - d) * pt.log(pt.zeros(12)[np.arange(12) // 2].inc(d)),
         1,
@@ -107,17 +108,15 @@ def test_an_input_of_the_wrong_length_raises(build, mode, shim):
 
 
 def test_a_wrong_length_raises_in_the_gradient_of_a_loop(shim):
-    def build(x):
-        steps = loop(
-            lambda v: (pt.exp(v) - pt.exp(x)) * pt.exp(0 * pt.as_tensor(d)),
-            outputs_info=[x],
-            n_steps=2,
-        )
-        return pt.grad(steps[0].sum(), x)
+    def step(v):
+        return (pt.exp(v) - pt.exp(y)) * pt.exp(0 * pt.as_tensor(d))
 
-    assert np.isfinite(result(build, d)).all()
+    x, y = pt.dvectors("x", "y")
+    steps = loop(step, sequences=[pt.stack([x, x[::-1]])])
+    slope = function([x, y], pt.grad(steps[0].sum(), x), PY)
+    assert_allclose(slope(d, d), np.exp(d))
     with pytest.raises((AssertionError, ValueError)):
-        result(build, np.ones(13))
+        slope(np.ones(13), np.ones(13))
 
 
 def test_an_index_past_the_end_of_uniform_data_raises(shim):
@@ -128,9 +127,8 @@ def test_an_index_past_the_end_of_uniform_data_raises(shim):
 
 
 def test_a_running_sum_of_narrow_data_does_not_wrap_around(shim):
-    ages = (d * 60).astype("int8")
     with pytensor.config.change_flags(on_opt_error="warn"):
-        assert_allclose(result(lambda x: pt.cumsum(ages), d), np.cumsum(ages))
+        assert_allclose(result(lambda x: pt.cumsum(ages), d), np.cumsum(ages.data))
 
 
 def test_a_rewrite_that_fails_on_a_parameter_alone_does_not_loop(shim):
