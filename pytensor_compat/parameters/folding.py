@@ -127,8 +127,9 @@ def _plain_operands(fgraph: FunctionGraph, trace: Trace, node: Apply) -> None:
             operand = trace.fold(pt.as_tensor(number).squeeze().dimshuffle(["x"] * old.type.ndim))
         if isinstance(scalar_op, ps.Switch) and position == 0 and parameter_of(operand):
             operand = trace.fold(pt.cast(operand, "bool"))
-        if parameter_of(operand) and _is_upcast(scalar_op, operand, old):
-            operand = trace.fold(pt.cast(operand, old.type.dtype))
+        if _is_data(operand) and _is_upcast(scalar_op, operand, old):
+            cast = pt.cast(operand, old.type.dtype)
+            operand = trace.fold(cast) if parameter_of(operand) else cast
         operands[position] = operand
     if any(new is not before for new, before in zip(operands, node.inputs, strict=True)):
         new = node.op(*operands)

@@ -1,6 +1,6 @@
 """Stock's rewrites that read a constant, taught to ask about a parameter.
 
-Each is a replacement for the shim's table. None changes what happens to any other graph.
+Each is a replacement for the shim's table. A few mend a rewrite that parameters would expose.
 """
 
 from __future__ import annotations
@@ -128,6 +128,32 @@ def without_new_broadcasts(stock: Rule) -> Rule:
     def rule(fgraph: FunctionGraph, node: Apply) -> Any:
         result, old = stock(fgraph, node), node.outputs[0]
         return result if result and result[0].type.broadcastable == old.type.broadcastable else None
+
+    return rule
+
+
+def with_full_weights(stock: Rule) -> Rule:
+    """The gradient of ``log(softmax(x))`` sums its weights, of which one may stand for all."""
+
+    def rule(fgraph: FunctionGraph, node: Apply) -> Any:
+        quotient, softmax = node.inputs
+        if isinstance(scalar_op_of(quotient), ps.TrueDiv):
+            weights, below = quotient.owner.inputs
+            if weights.type.broadcastable != quotient.type.broadcastable:
+                node = node.op.make_node(pt.second(below, weights) / below, softmax)
+        return stock(fgraph, node)
+
+    return rule
+
+
+def root_of_square(stock: Rule) -> Rule:
+    """Stock's ``sqrt(sqr(x))`` is NaN for a negative ``x``."""
+
+    def rule(fgraph: FunctionGraph, node: Apply) -> Any:
+        result, old = stock(fgraph, node), node.outputs[0]
+        if result and isinstance(scalar_op_of(old), ps.Sqrt):
+            return [abs(pt.cast(node.inputs[0].owner.inputs[0], old.type.dtype))]
+        return result
 
     return rule
 

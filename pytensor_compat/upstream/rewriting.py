@@ -35,7 +35,10 @@ def readers_of_constants() -> Iterator[tuple[str, str, str]]:
     yield f"{basic}:topo_constant_folding", "apply", "constant_folding"
     yield f"{math}:AlgebraicCanonizer", "simplify_constants", "simplify_constants"
     if not hasattr(pt.TensorVariable, "owner_op"):
-        return  # Before 3.0, no rewrite asks for more than a number.
+        # Before 3.0, no rewrite asks for more than a number. Two are wrong, and match more here.
+        yield "pytensor.tensor.rewriting.special:local_logsoftmax_grad", "fn", "with_full_weights"
+        yield f"{math}:local_sqrt_sqr", "fn", "root_of_square"
+        return
     yield f"{math}:local_log_div", "fn", "log_of_quotient"
     yield f"{math}:local_sign_div", "fn", "sign_of_quotient"
     yield _ASSUMPTIONS, "infer_assumption_for_node", "assumption"

@@ -15,6 +15,7 @@ from tests.support import PY, draw, function, last_steps, loop
 d = np.linspace(1, 2, 12)
 tiny = d * 1e-20
 ages = pt.as_tensor((d * 20).astype("int8"))
+heavy = pt.as_tensor((d * 120).astype("uint8"))
 rows = np.random.default_rng(0).normal(size=100)
 
 
@@ -75,6 +76,22 @@ STABLE = {
         lambda x: x + (pt.as_tensor(d) - d) * pt.log(pt.zeros(12)[np.arange(12) // 2].inc(d)),
         1,
     ),
+    "narrow data twice in a loop": (
+        lambda x: loop(
+            lambda v: (
+                (pt.specify_shape(v, (12,)) * d - heavy)[np.arange(12)] - heavy + pt.zeros_like(v)
+            ),
+            outputs_info=[pt.specify_shape(x, (12,))],
+            n_steps=2,
+        ),
+        1,
+    ),
+    "the gradient of a log of shares": (
+        lambda x: pt.grad(
+            pt.log(pt.special.softmax(pt.specify_shape(x, (12,)), axis=0)[:12]).sum(), x
+        ),
+        1,
+    ),
     "a number as a condition": (lambda x: pt.log(pt.switch(3, pt.exp(x), x)), 800),
 }
 
@@ -124,6 +141,10 @@ def test_an_index_past_the_end_of_uniform_data_raises(shim):
         result(
             lambda x: x[0] * pt.as_tensor(np.ones(12))[np.arange(1, 13)[::-1] + pt.as_tensor(0)], d
         )
+
+
+def test_the_root_of_a_square_is_the_magnitude(shim):
+    assert_allclose(result(lambda x: pt.sqrt(pt.sqr(x)[::-1][::-1]), -d), d)
 
 
 def test_a_running_sum_of_narrow_data_does_not_wrap_around(shim):
