@@ -12,6 +12,7 @@ import gc
 import itertools
 import logging
 import re
+import signal
 import sys
 import tempfile
 import time
@@ -36,6 +37,8 @@ ROUNDING = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2}
 BATCH = 25
 #: One case in so many reads its warm cache back from a folder.
 FOLDER_EVERY = 8
+#: CPU seconds for one compile. On some graphs, stock's rewriting never ends.
+PATIENCE = 20
 #: Numba checks no index, with or without the shim, so a wrong length may end the process.
 UNCHECKED = re.compile(r"\[|A|loop|each|dot")
 
@@ -71,6 +74,25 @@ def attempt(function, *arguments, **keywords):
         return error.with_traceback(None)
 
 
+class Endless(BaseException):
+    """No Exception, which PyTensor would swallow."""
+
+
+def compiled(*graph, mode):
+    def give_up(*_):
+        raise Endless
+
+    before = signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE)
+    try:
+        return pytensor.function(*graph, mode=mode, on_unused_input="ignore")
+    except Endless:
+        raise TimeoutError("compiling does not end") from None
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
 def failed(result):
     return isinstance(result, Exception)
 
@@ -83,8 +105,7 @@ class Run:
         self.graph = attempt(graphs.build, graphs.spell(case.tree), data or case.data, case.static)
         self.function = self.graph
         if not failed(self.graph):
-            options = {"mode": mode, "on_unused_input": "ignore"}
-            self.function = attempt(pytensor.function, *self.graph, **options)
+            self.function = attempt(compiled, *self.graph, mode=mode)
         if data is None:
             self.results = [self.at(point) for point in case.points]
         else:
@@ -212,7 +233,9 @@ def compare(jobs, counts):
     stocks, found = [Run(case, mode) for case, mode, _ in jobs], []
     with pc.installed():
         ours = [
-            None if failed(stock.graph) else under_shim(*job, counts)
+            None
+            if failed(stock.graph) or isinstance(stock.function, TimeoutError)
+            else under_shim(*job, counts)
             for job, stock in zip(jobs, stocks, strict=True)
         ]
     for (case, mode, _), stock, runs in zip(jobs, stocks, ours, strict=True):

@@ -1,12 +1,16 @@
 """What a log density and its gradient share is computed once."""
 
 import numpy as np
+import pytensor
 import pytest
 
 from tests.support import PY
 
 pm = pytest.importorskip("pymc")
 DATA = np.random.default_rng(0).normal(size=(20, 3))
+FACTORS_AGAIN = pytest.mark.skipif(
+    not pytensor.__version__.startswith("2."), reason="PyTensor 3 needs no Cholesky factor here"
+)
 
 
 def group_effects():
@@ -23,7 +27,10 @@ def correlated():
 
 @pytest.mark.parametrize(
     "build, step, mode",
-    [(group_effects, "Tanh", PY.excluding("fusion")), (correlated, "Cholesky", PY)],
+    [
+        (group_effects, "Tanh", PY.excluding("fusion")),
+        pytest.param(correlated, "Cholesky", PY, marks=FACTORS_AGAIN),
+    ],
 )
 def test_a_costly_step_is_not_repeated_for_the_gradient(build, step, mode, shim):
     with pm.Model() as model:
