@@ -122,6 +122,40 @@ def sign_of_quotient(stock: Rule) -> Rule:
     return rule
 
 
+def _factors(variable: Variable) -> list[Variable]:
+    is_product = isinstance(scalar_op_of(variable), ps.Mul)
+    return variable.owner.inputs if is_product else [variable]
+
+
+def _is_bell_curve(curve: Variable, argument: Variable) -> bool:
+    """Whether ``curve`` is ``exp(-argument**2)``, with the argument's scale multiplied out."""
+    if not isinstance(scalar_op_of(curve), ps.Exp):
+        return False
+    (square, *twice), (scale, *rest) = _factors(curve.owner.inputs[0]), _factors(argument)
+    parameter = parameter_of(scale)
+    if not (parameter and is_single(scale) and _is_number(square) and twice == 2 * rest):
+        return False
+    gap = parameter.trace.fold(pt.add(square, pt.mul(scale, scale)))
+    return isinstance(gap, Constant) and not gap.data.any()
+
+
+def gradient_of_log_erfc(stock: Rule) -> Rule:
+    """Stock finds the square in ``exp(-4 * x * x) / erfc(2 * x)`` by reading both numbers."""
+
+    def rule(fgraph: FunctionGraph, node: Apply) -> Any:
+        above, below = node.inputs
+        if isinstance(scalar_op_of(below), ps.Erfc):
+            (argument,), factors = below.owner.inputs, _factors(above)
+            if curves := [v for v in factors if _is_bell_curve(v, argument)]:
+                plain = pt.exp(-pt.sqr(argument))
+                factors = [plain if v in curves else v for v in factors]
+                above = pt.mul(*factors) if factors[1:] else plain
+                node = node.clone_with_new_inputs([above, below], strict=False)
+        return stock(fgraph, node)
+
+    return rule
+
+
 def without_new_broadcasts(stock: Rule) -> Rule:
     """For a rewrite that may lose an axis. On stock, the static length makes PyTensor refuse."""
 

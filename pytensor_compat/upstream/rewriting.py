@@ -34,8 +34,9 @@ def readers_of_constants() -> Iterator[tuple[str, str, str]]:
     basic, math = "pytensor.tensor.rewriting.basic", math_rewrites.__name__
     yield f"{basic}:topo_constant_folding", "apply", "constant_folding"
     yield f"{math}:AlgebraicCanonizer", "simplify_constants", "simplify_constants"
+    yield f"{math}:local_grad_log_erfc_neg", "fn", "gradient_of_log_erfc"
     if not hasattr(pt.TensorVariable, "owner_op"):
-        # Before 3.0, no rewrite asks for more than a number. Two are wrong, and match more here.
+        # Before 3.0, no other rewrite asks for more than a number. Two wrong ones match more here.
         yield "pytensor.tensor.rewriting.special:local_logsoftmax_grad", "fn", "with_full_weights"
         yield f"{math}:local_sqrt_sqr", "fn", "root_of_square"
         return

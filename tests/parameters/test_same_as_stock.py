@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from pytensor.compile.builders import OpFromGraph
 from pytensor.raise_op import assert_op
+from scipy.special import erfcx
 
 import pytensor_compat as pc
 from pytensor_compat.cache import memory
@@ -141,6 +142,20 @@ def test_an_index_past_the_end_of_uniform_data_raises(shim):
         result(
             lambda x: x[0] * pt.as_tensor(np.ones(12))[np.arange(1, 13)[::-1] + pt.as_tensor(0)], d
         )
+
+
+def test_the_slope_of_a_normal_tail_is_exact_for_any_scale(shim):
+    for scale in (2, 3, 0.7):
+        at = np.array([-1.0, 0.5, 800.0])
+        slope = result(lambda x, a=scale: pt.grad(pt.log(pt.erfc(a * x)).sum(), x), at)
+        assert_allclose(slope, -2 * scale / np.sqrt(np.pi) / erfcx(scale * at), rtol=1e-9)
+    assert pc.cache_info().hits >= 2
+
+
+def test_a_curve_of_another_width_is_not_taken_for_that_slope(shim):
+    for square in (-9, -8):
+        got = result(lambda x, b=square: pt.exp(b * x * x) / pt.erfc(3 * x), d)
+        assert_allclose(got, np.exp((square + 9) * d * d) / erfcx(3 * d), rtol=1e-9)
 
 
 def test_the_root_of_a_square_is_the_magnitude(shim):
