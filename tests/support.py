@@ -25,10 +25,15 @@ PY = Mode(VMLinker(use_cloop=False, c_thunks=False), "fast_run")
 
 def function(inputs, outputs, mode=PY, **options):
     """Compile for Python, inner graphs too, which on some lines take the default mode."""
-    compiled = pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore", **options)
+    # Stock would also fold constants and run inner graphs through C, at seconds for each op.
+    flags = {"cxx": ""} if mode is PY else {}
+    with pytensor.config.change_flags(**flags):
+        compiled = pytensor.function(
+            inputs, outputs, mode=mode, on_unused_input="ignore", **options
+        )
 
     def call(*arguments):
-        with pytensor.config.change_flags(mode=PY):
+        with pytensor.config.change_flags(mode=PY, **flags):
             return compiled(*arguments)
 
     call.compiled = compiled
