@@ -128,7 +128,8 @@ def remembered(
     hiding = None
     if passes.simplifies(query) and not any(n.op.destroy_map for n in fgraph.apply_nodes):
         # An inner graph has to keep the types that its op was built for.
-        hiding = Hiding(lengths=hides_lengths(mode) and not (late or is_inner))
+        lengths = hides_lengths(mode) and not (late or is_inner)
+        hiding = Hiding(lengths, checks=lengths)
     outputs, outcome, reason = recall(fgraph.inputs, fgraph.outputs, transform, hiding, setting)
     keep_appearance(fgraph.outputs, outputs)
     _splice(fgraph, outputs)

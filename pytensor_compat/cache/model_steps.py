@@ -74,7 +74,7 @@ def _recalled(
 
     options = in_force()
     lengths = hides_lengths(get_mode(None)) and not (options and options.late_folding)
-    hiding = Hiding(lengths, checks=not setting.differentiates)
+    hiding = Hiding(lengths, checks=lengths and not setting.differentiates)
     inputs = list(dict.fromkeys([*first, *_roots(term)]))
     try:
         outputs, outcome, reason = recall(inputs, [term], transform, hiding, setting)

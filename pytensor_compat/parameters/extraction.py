@@ -31,7 +31,6 @@ from pytensor_compat.conversion.payloads import (
 from pytensor_compat.parameters import bodies, lengths, policy
 from pytensor_compat.parameters.scalars import single_numbers
 from pytensor_compat.parameters.values import constant_value
-from pytensor_compat.upstream.lines import IfElse
 
 #: NumPy's limit. A longer vector of integers is data, whatever it is used for.
 _MOST_DIMENSIONS = 64
@@ -43,7 +42,7 @@ class Hiding(NamedTuple):
     """``lengths`` covers all integers. ``checks`` keeps the errors that rest on lengths."""
 
     lengths: bool
-    checks: bool = True
+    checks: bool
 
 
 class Extraction(NamedTuple):
@@ -298,9 +297,8 @@ class _Numbers(_Types):
             self.number(None, 0, output) if output in known else self.new.get(output, output)
             for output in graph.outputs
         ]
-        # A branch that is not taken may have any lengths.
-        lazy = any(isinstance(node.op.value.thing, IfElse) for node in live)
-        if self.hiding.lengths and self.hiding.checks and not lazy:
+        # With its lengths an inner graph checks itself, but its op may be simplified away.
+        if self.hiding.checks and (self.hiding.lengths or not self.is_inner):
             self._check(outputs)
         axes = [
             (given.index, axis, self.length(n).index - first)  # type: ignore[attr-defined]
@@ -330,4 +328,4 @@ def take_out(body: Body, hiding: Hiding | None, arrays: Sequence[np.ndarray]) ->
 
 def without_lengths(graph: FrozenFunctionGraph) -> FrozenFunctionGraph:
     """A graph, which may be ready to run, with only its types changed."""
-    return _Types(Body(graph), Hiding(lengths=True)).erased().graph
+    return _Types(Body(graph), Hiding(lengths=True, checks=False)).erased().graph

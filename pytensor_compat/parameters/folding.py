@@ -11,6 +11,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import copy_stack_trace
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Alloc, AllocEmpty, MakeVector, ScalarFromTensor, TensorFromScalar
@@ -226,8 +227,10 @@ def _stabilize_body(
     prepare(body, trace, excluded)
     waiting = set(trace.not_yet_folded)
     # Views carry `zero_grad` and its kin, and the graph may yet be differentiated.
-    passes = ("ShapeOpt", "canonicalize", "stabilize")
-    rewrite_graph(body, passes, exclude=("local_view_op", *excluded))
+    exclude = ("local_view_op", *excluded)
+    useless = {"useless": RewriteDatabaseQuery(["fast_run"], exclude=exclude)}
+    passes = ("ShapeOpt", "useless", "canonicalize", "stabilize")
+    rewrite_graph(body, passes, exclude=exclude, subquery=useless)
     _fold(body, trace)
     trace.not_yet_folded |= waiting
     for variable in _parameters_in(body):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple, TypeGuard
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple, TypeGuard, cast
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.type import Type
 from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Alloc, Join, MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -20,12 +21,13 @@ from pytensor.tensor.subtensor import IncSubtensor, Subtensor, indices_from_subt
 from pytensor.tensor.type import TensorType
 
 from frozen_graph.graph import FrozenFunctionGraph
-from frozen_graph.nodes import FrozenApply, FrozenConstant, Node, type_of
+from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node, type_of
 from frozen_graph.payload import Payload
 from frozen_graph.traversal import copy_paths, same_op
 from pytensor_compat.conversion.freezing import capture
 from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.payloads import type_in, type_payload
+from pytensor_compat.conversion.thawing import revive
 from pytensor_compat.parameters.policy import is_integer, length_positions
 from pytensor_compat.upstream import lines
 
@@ -195,20 +197,37 @@ def _tied_axes(node: FrozenApply) -> list[list[tuple[Node, int]]]:
     return list(named.values())
 
 
+def _required(node: FrozenApply) -> Iterator[Meeting]:
+    """The lengths that a node needs of its operands.
+
+    A Scan needs what its step does, but nothing of a sequence, which may be empty.
+    """
+    for axes in _tied_axes(node):
+        known = max(static_shape(array)[axis] or 0 for array, axis in axes)
+        yield from (Meeting(array, axis, known) for array, axis in axes if known > 1)
+    op = node.op.value.thing
+    if isinstance(op, OpRecord) and op.body and op.cls is Scan:
+        for given, axis, n in meetings(op.body.graph):
+            if isinstance(given, FrozenInput) and given.index >= op.state["info"].n_seqs:
+                places = cast(Scan, revive(op)).get_oinp_iinp_iout_oout_mappings()
+                array = node.inputs[places["outer_inp_from_inner_inp"][given.index]]
+                yield Meeting(array, axis + len(static_shape(array)) - len(static_shape(given)), n)
+
+
 def meetings(graph: FrozenFunctionGraph) -> list[Meeting]:
     """Where an input's unknown length meets a known one.
 
     Stock checks it through the types, even after cancelling the ``y`` of ``x + y - y``.
     """
+    if any(isinstance(node.op.value.thing, lines.IfElse) for node in graph.nodes):
+        return []  # A branch that is not taken may have any lengths.
     loose: set[Node] = {given for given in graph.inputs if None in static_shape(given)}
     found: dict[Meeting, None] = {}
     for node in graph.nodes if loose else ():
         if not loose.isdisjoint(node.inputs):
-            for axes in _tied_axes(node):
-                known = max(static_shape(array)[axis] or 0 for array, axis in axes)
-                for array, axis in axes if known > 1 else ():
-                    if array in loose and static_shape(array)[axis] is None:
-                        found[Meeting(*_source(array, axis, loose), known)] = None
+            for array, axis, n in _required(node):
+                if array in loose and static_shape(array)[axis] is None:
+                    found[Meeting(*_source(array, axis, loose), n)] = None
             loose.update(node.outputs)
     return list(found)
 

@@ -58,8 +58,15 @@ class Combined(Op):
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list[Any]]) -> None:
         join, undo = (np.add, np.subtract) if self.adds else (np.multiply, np.divide)
         numbers, start = [v.flat[0] for v in inputs], np.asarray(not self.adds, self.dtype)
-        total = functools.reduce(join, numbers[: self.above], start)
-        if below := numbers[self.above :]:
+        above, below = numbers[: self.above], []
+        for number in numbers[self.above :]:
+            # Stock first cancels equal constants, whose product may be out of range.
+            if number in above and number and np.isfinite(number):
+                above.remove(number)
+            else:
+                below.append(number)
+        total = functools.reduce(join, above, start)
+        if below:
             total = undo(total, functools.reduce(join, below, start))
         outputs[0][0] = np.asarray(total).astype(self.dtype)
 

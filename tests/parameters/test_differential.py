@@ -16,7 +16,6 @@ from tests.support import PY
 #: The seed and number of each case that still breaks the promise, the lines where it does, and why.
 KNOWN = {
     (100, 1888): (("3.4",), "freezing merges two equal parts, which changes the gradient"),
-    (100, 2580): (("2.38", "3."), "a loop's gradient is simplified away, with its check"),
 }
 
 

@@ -93,6 +93,14 @@ STABLE = {
         ),
         1,
     ),
+    "a check that holds, in an op": (
+        lambda x: in_op(lambda v: assert_op(pt.switch(d > 1.5, 0, d), True) * pt.log(v), x),
+        -1,
+    ),
+    "small numbers that cancel": (
+        lambda x: (lambda a: a * (x * a) / a / 97)(pt.constant(1e-170)),
+        1,
+    ),
     "a number as a condition": (lambda x: pt.log(pt.switch(3, pt.exp(x), x)), 800),
 }
 
@@ -135,6 +143,21 @@ def test_a_wrong_length_raises_in_the_gradient_of_a_loop(shim):
     assert_allclose(slope(d, d), np.exp(d))
     with pytest.raises((AssertionError, ValueError)):
         slope(np.ones(13), np.ones(13))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [lambda v: v + d, lambda v: (v + d)[:12] - d**2, lambda v: pt.log((pt.exp(v) / d)[::-1][::-1])],
+    ids=["sum", "slice", "reversed twice"],
+)
+def test_a_wrong_length_raises_where_a_loop_is_simplified_away(step, shim):
+    def slope(x):
+        steps = loop(lambda v: step(v) + pt.zeros_like(v), outputs_info=[x], n_steps=2)
+        return pt.grad(steps[0].sum(), x)
+
+    assert_allclose(result(slope, d), np.ones(12))
+    with pytest.raises((AssertionError, ValueError)):
+        result(slope, np.ones(13))
 
 
 def test_an_index_past_the_end_of_uniform_data_raises(shim):
