@@ -258,8 +258,8 @@ class _Numbers(_Types):
             entries = [n or 0 for n in shape]
             is_vector = isinstance(node.op.value.thing, Shape)
             self.new[node] = self.shape(entries) if is_vector else self.length(entries[0])
-        elif (same := lengths.returned_as_it_is(node, self.known)) and same in self.new:
-            self.new[node] = self.new[same]
+        elif lengths.changes_nothing(node, self.known) and node.inputs[0] in self.new:
+            self.new[node] = self.new[node.inputs[0]]
         elif lengths.writes_everywhere(node, self.known) and {*node.inputs[:2]} <= self.new.keys():
             target, part = (self.new[operand] for operand in node.inputs[:2])
             total = FrozenApply(describe(add).payload, [target, part], [self.type(node)])

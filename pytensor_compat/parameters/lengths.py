@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple, TypeGuard, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pytensor.tensor as pt
@@ -16,7 +16,7 @@ from pytensor.tensor.basic import Alloc, Join, MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
-from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor, indices_from_subtensor
 from pytensor.tensor.type import TensorType
 
@@ -88,24 +88,6 @@ def _core_shapes(op: OpRecord, count: int) -> list[int]:
     return [*range(count - len(last.types), count)] if batched else [0]
 
 
-def _reverses(node: Node, known: Mapping[Node, np.ndarray]) -> TypeGuard[FrozenApply]:
-    if not isinstance(node, FrozenApply) or type(op := node.op.value.thing) is not Subtensor:
-        return False
-    whole = all(isinstance(at, slice) and at.start is at.stop is None for at in op.idx_list)
-    return whole and all(known.get(step) == -1 for step in node.inputs[1:])
-
-
-def returned_as_it_is(node: FrozenApply, known: Mapping[Node, np.ndarray]) -> Node | None:
-    """The array that a node only hands on, where stock needs lengths to see that.
-
-    Stock removes such a node, and may then find something to stabilize.
-    """
-    first = node.inputs[0] if node.inputs else node
-    if _reverses(node, known) and _reverses(first, known) and first.op is node.op:
-        return first.inputs[0]
-    return first if _changes_nothing(node, known) else None
-
-
 def writes_everywhere(node: FrozenApply, known: Mapping[Node, np.ndarray]) -> bool:
     """Whether a node writes to slices that are the whole array, as the gradient of ``x[:n]``."""
     if type(op := node.op.value.thing) is not IncSubtensor:
@@ -119,7 +101,11 @@ def writes_everywhere(node: FrozenApply, known: Mapping[Node, np.ndarray]) -> bo
     return all(range(n or 0)[at] == range(n or 0) for n, at in zip(shape, indices, strict=False))
 
 
-def _changes_nothing(node: FrozenApply, known: Mapping[Node, np.ndarray]) -> bool:
+def changes_nothing(node: FrozenApply, known: Mapping[Node, np.ndarray]) -> bool:
+    """Whether a node only hands on its first input, where stock needs lengths to see that.
+
+    Stock removes such a node, and may then find something to stabilize.
+    """
     op = node.op.value.thing
     if type(op) is Subtensor:
         if not all(isinstance(index, slice) and index.step is None for index in op.idx_list):
@@ -233,14 +219,16 @@ def meetings(graph: FrozenFunctionGraph) -> list[Meeting]:
 
 
 @functools.lru_cache(maxsize=64)
-def _check(result: Payload, array: Payload, axis: int) -> FrozenFunctionGraph:
+def _check(result: Payload, array: Payload, axis: int, is_input: bool) -> FrozenFunctionGraph:
     inputs = [type_in(result)(), type_in(array)(), pt.lscalar()]
-    check = _agrees.make_node(inputs[0], pt.eq(inputs[1].shape[axis], inputs[2]))
+    # Shape inference spares computing an array, but may assume the very length that is checked.
+    own = Shape_i(axis)(inputs[1]) if is_input else inputs[1].shape[axis]
+    check = _agrees.make_node(inputs[0], pt.eq(own, inputs[2]))
     return capture(inputs, check.outputs, labelled=False).graph
 
 
 def checked(result: Node, array: Node, axis: int, length: Node) -> Node:
     """``result``, provided that an array has a length. At the top, this hides no pattern."""
-    graph = _check(type_of(result), type_of(array), axis)
+    graph = _check(type_of(result), type_of(array), axis, isinstance(array, FrozenInput))
     operands: dict[Node, Node] = dict(zip(graph.inputs, (result, array, length), strict=True))
     return copy_paths(graph.outputs, operands, same_op, distinct=False)[graph.outputs[0]]

@@ -16,9 +16,10 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.tensor.rewriting.basic import topo_constant_folding
+from pytensor.tensor.subtensor import Subtensor
 from pytensor.tensor.variable import TensorConstant
 
-from pytensor_compat.late_folding.structure import scalar_op_of
+from pytensor_compat.late_folding.structure import op_of, scalar_op_of
 from pytensor_compat.parameters import folding
 from pytensor_compat.parameters.trace import Parameter, is_single, parameter_of
 
@@ -158,6 +159,26 @@ def gradient_of_log_erfc(stock: Rule) -> Rule:
                 factors = [plain if v in curves else v for v in factors]
                 above = pt.mul(*factors) if factors[1:] else plain
                 node = node.clone_with_new_inputs([above, below], strict=False)
+        return stock(fgraph, node)
+
+    return rule
+
+
+def _reversed_axes(variable: Variable) -> object:
+    """The indices of a node that only reverses axes, or None."""
+    if type(op := op_of(variable)) is not Subtensor:
+        return None
+    whole = all(isinstance(at, slice) and at.start is at.stop is None for at in op.idx_list)
+    steps = variable.owner.inputs[1:]
+    return op.idx_list if whole and all(getattr(v, "data", 0) == -1 for v in steps) else None
+
+
+def merged_slices(stock: Rule) -> Rule:
+    """Stock needs an array's length to see that ``x[::-1][::-1]`` is ``x``."""
+
+    def rule(fgraph: FunctionGraph, node: Apply) -> Any:
+        if (axes := _reversed_axes(node.outputs[0])) and axes == _reversed_axes(node.inputs[0]):
+            return node.inputs[0].owner.inputs[:1]
         return stock(fgraph, node)
 
     return rule

@@ -35,6 +35,9 @@ def readers_of_constants() -> Iterator[tuple[str, str, str]]:
     yield f"{basic}:topo_constant_folding", "apply", "constant_folding"
     yield f"{math}:AlgebraicCanonizer", "simplify_constants", "simplify_constants"
     yield f"{math}:local_grad_log_erfc_neg", "fn", "gradient_of_log_erfc"
+    merge = "local_subtensor_merge_slice"
+    merge = merge if hasattr(subtensor_rewrites, merge) else "local_subtensor_merge"
+    yield f"{subtensor_rewrites.__name__}:{merge}", "fn", "merged_slices"
     if not hasattr(pt.TensorVariable, "owner_op"):
         # Before 3.0, no other rewrite asks for more than a number. Two wrong ones match more here.
         yield "pytensor.tensor.rewriting.special:local_logsoftmax_grad", "fn", "with_full_weights"

@@ -34,6 +34,10 @@ STABLE = {
     "abs": (lambda x: pt.log(abs(pt.exp(x) / d)), 800),
     "slice": (lambda x: pt.log((pt.exp(x) / d)[:3]), 800),
     "reversed twice": (lambda x: pt.log((pt.exp(x) / d)[::-1][::-1]), 800),
+    "the gradient of that": (
+        lambda x: pt.grad(pt.log((pt.exp(pt.specify_shape(x, (12,))) / d)[::-1][::-1]).sum(), x),
+        800,
+    ),
     "the gradient of a whole slice": (
         lambda x: pt.grad(pt.log(pt.exp(pt.specify_shape(x, (12,)))[:12]).sum(), x),
         800,
@@ -125,6 +129,7 @@ def test_a_finite_result_of_stock_is_kept(build, at):
         lambda x: pt.stack([x, np.full(100, 3.0)]).prod(0),
         lambda x: pt.exp(x).reshape(rows.shape).sum(),
         lambda x: pt.broadcast_to(pt.exp(x), (100,)).sum(),
+        lambda x: pt.broadcast_to(x + 2.5, (100,)) - 2.5,
     ],
 )
 def test_an_input_of_the_wrong_length_raises(build, mode, shim):
