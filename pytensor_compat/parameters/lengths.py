@@ -184,17 +184,14 @@ def _tied_axes(node: FrozenApply) -> list[list[tuple[Node, int]]]:
 
 
 def _required(node: FrozenApply) -> Iterator[Meeting]:
-    """The lengths that a node needs of its operands.
-
-    A Scan needs what its step does, but nothing of a sequence, which may be empty.
-    """
+    """The lengths that a node needs of its operands. A Scan needs what its step does."""
     for axes in _tied_axes(node):
         known = max(static_shape(array)[axis] or 0 for array, axis in axes)
         yield from (Meeting(array, axis, known) for array, axis in axes if known > 1)
     op = node.op.value.thing
     if isinstance(op, OpRecord) and op.body and op.cls is Scan:
         for given, axis, n in meetings(op.body.graph):
-            if isinstance(given, FrozenInput) and given.index >= op.state["info"].n_seqs:
+            if isinstance(given, FrozenInput):
                 places = cast(Scan, revive(op)).get_oinp_iinp_iout_oout_mappings()
                 array = node.inputs[places["outer_inp_from_inner_inp"][given.index]]
                 yield Meeting(array, axis + len(static_shape(array)) - len(static_shape(given)), n)

@@ -165,6 +165,16 @@ def test_a_wrong_length_raises_where_a_loop_is_simplified_away(step, shim):
         result(slope, np.ones(13))
 
 
+def test_a_wrong_length_of_a_sequence_raises_there_too(shim):
+    def slope(x):
+        steps = loop(lambda v: pt.sign((d / pt.exp(v))[:12]), sequences=[pt.stack([x, x[::-1]])])
+        return pt.grad(steps[0].sum(), x)
+
+    assert_allclose(result(slope, d), np.zeros(12))
+    with pytest.raises((AssertionError, ValueError)):
+        result(slope, np.ones(13))
+
+
 def test_an_index_past_the_end_of_uniform_data_raises(shim):
     with pytensor.config.change_flags(on_opt_error="warn"), pytest.raises(IndexError):
         result(
