@@ -31,6 +31,7 @@ from pytensor_compat.evaluation import BUFFERS, can_evaluate
 from pytensor_compat.late_folding.held import is_held
 from pytensor_compat.late_folding.structure import op_of
 from pytensor_compat.parameters import bodies
+from pytensor_compat.parameters.broadcasting import BroadcastWatch
 from pytensor_compat.parameters.merging import merge
 from pytensor_compat.parameters.policy import REGROUPED
 from pytensor_compat.parameters.stand_ins import StandIn
@@ -224,6 +225,9 @@ def _stabilize_body(
     if len(own) == len(inner):
         return
     body = FunctionGraph(own, instantiate(graph, given, record.body.labels).outputs, clone=False)
+    for feature in rewriting.features_of(fgraph):
+        if isinstance(feature, BroadcastWatch):
+            body.attach_feature(feature)
     prepare(body, trace, excluded)
     waiting = set(trace.not_yet_folded)
     # Views carry `zero_grad` and its kin, and the graph may yet be differentiated.

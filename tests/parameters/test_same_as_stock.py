@@ -175,6 +175,17 @@ def test_a_wrong_length_of_a_sequence_raises_there_too(shim):
         result(slope, np.ones(13))
 
 
+@pytest.mark.parametrize(
+    "place",
+    [lambda body, x: body(x), in_op, lambda body, x: loop(body, sequences=[x[None]])[0]],
+    ids=["alone", "in an op", "in a loop"],
+)
+def test_a_rewrite_that_drops_the_data_keeps_their_shape(place, shim):
+    with pytensor.config.change_flags(on_opt_error="warn"):
+        found = result(lambda x: place(lambda v: pt.sign(v.sum() / d), x), -d)
+    assert found.tolist() == [-1] * 12
+
+
 def test_an_index_past_the_end_of_uniform_data_raises(shim):
     with pytensor.config.change_flags(on_opt_error="warn"), pytest.raises(IndexError):
         result(
