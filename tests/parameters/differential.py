@@ -83,7 +83,7 @@ def compiled(*graph, mode):
         raise Endless
 
     before = signal.signal(signal.SIGVTALRM, give_up)
-    signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE)
+    signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE, 1)  # Again each second, if it is swallowed.
     try:
         return pytensor.function(*graph, mode=mode, on_unused_input="ignore")
     except Endless:
