@@ -161,7 +161,11 @@ def _this_process() -> _Process:
 
 
 def load(codes: Iterable[Code]) -> None:
-    """Load object files, with which must come all that they call and that is not loaded yet."""
+    """Load object files, each of which may call only those before it, or loaded earlier.
+
+    Any `address_of` links what has been added so far, be it in another thread or after a
+    Ctrl-C, and LLVM ends the process over a callee that is still to come.
+    """
     process = _this_process()
     new = {code.name: code for code in codes if code.name not in process.loaded}
     # Outside the lock, since these may import modules, and those may compile.

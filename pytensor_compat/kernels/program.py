@@ -50,5 +50,6 @@ class Program(NamedTuple):
 
     @property
     def codes(self) -> list[Code]:
+        """In an order for loading: pieces call only the runtime, which leads ``called``."""
         fresh = [part.code for part in self.live if isinstance(part, Fresh)]
-        return [self.driver, self.raising, *self.called, *self.conversions.values(), *fresh]
+        return [*self.called, self.raising, *self.conversions.values(), *fresh, self.driver]

@@ -43,6 +43,49 @@ def test_threads_get_their_own_results_and_each_compile_is_counted(folder, mode)
     assert info.hits + info.misses == len(pc.explain()) == 24 and info.hits >= 12
 
 
+@pytest.mark.parametrize("meanwhile", ["another_thread_links", "ctrl_c"])
+def test_machine_code_that_is_half_loaded_cannot_end_the_process(folder, meanwhile):
+    code = """
+        import contextlib, itertools, sys, threading
+        import numpy as np, pytensor, pytensor.tensor as pt, pytensor_compat as pc
+        from pytensor_compat.kernels import machine_code, runtime
+
+        def another_thread_links():
+            thread = threading.Thread(target=machine_code.address_of, args=[runtime.ENTER])
+            thread.start(), thread.join()
+
+        def ctrl_c():
+            raise KeyboardInterrupt
+
+        def trace(frame, event, argument):
+            if frame.f_code is machine_code.load.__code__:
+                if next(lines) == stop:
+                    globals()[sys.argv[2]]()
+                return trace
+
+        pc.install(cache=sys.argv[1])
+        x, point = pt.dvector(), np.linspace(0, 1, 3)
+        first = pytensor.function([x], pt.sin(x), mode="NUMBA")
+        first(point)
+        for stop in itertools.count():
+            # Each has a new driver, which calls a new loop.
+            y, expected, lines = x, point, itertools.count()
+            for bit in f"{stop + 2:b}":
+                name = "cos" if bit == "1" else "sin"
+                y, expected = getattr(pt, name)(y), getattr(np, name)(expected)
+            compiled = pytensor.function([x], y, mode="NUMBA")
+            with contextlib.suppress(KeyboardInterrupt):
+                sys.settrace(trace), compiled(point)
+            sys.settrace(None)
+            another_thread_links()
+            np.testing.assert_allclose(compiled(point), expected)
+            if next(lines) <= stop:
+                break
+        print(stop)
+    """
+    assert int(run_code(code, folder, meanwhile)) > 20
+
+
 @needs_fork
 @pytest.mark.parametrize(
     "lock",
