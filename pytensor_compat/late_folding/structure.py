@@ -18,6 +18,8 @@ from pytensor.tensor.variable import TensorVariable
 from pytensor_compat.late_folding.recognition import LARGE
 
 _DEEPEST = 8
+#: Rewrites put the operands of these in another order.
+REGROUPED = (ps.Add, ps.Sub, ps.Mul, ps.TrueDiv)
 
 
 def tensors(variables: Sequence[Variable]) -> list[TensorVariable]:

@@ -13,14 +13,12 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.fg import FunctionGraph
 
 from pytensor_compat.editing.rewriting import rewrite_at_every_depth
-from pytensor_compat.late_folding.structure import scalar_op_of
-
-_REGROUPED = (ps.Add, ps.Sub, ps.Mul, ps.TrueDiv)
+from pytensor_compat.late_folding.structure import REGROUPED, scalar_op_of
 
 
 def _cast_operands(fgraph: FunctionGraph) -> None:
     for node in fgraph.toposort():
-        if node.op.destroy_map or not isinstance(scalar_op_of(node.outputs[0]), _REGROUPED):
+        if node.op.destroy_map or not isinstance(scalar_op_of(node.outputs[0]), REGROUPED):
             continue
         dtype = node.outputs[0].type.dtype
         for position, operand in enumerate(node.inputs):

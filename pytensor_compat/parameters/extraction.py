@@ -30,7 +30,7 @@ from pytensor_compat.conversion.payloads import (
 )
 from pytensor_compat.parameters import bodies, lengths, policy
 from pytensor_compat.parameters.scalars import single_numbers
-from pytensor_compat.parameters.values import constant_value
+from pytensor_compat.parameters.values import DataError, constant_value
 
 #: NumPy's limit. A longer vector of integers is data, whatever it is used for.
 _MOST_DIMENSIONS = 64
@@ -254,6 +254,8 @@ class _Numbers(_Types):
         return None if None in shape else shape
 
     def _rebuild(self, node: FrozenApply) -> None:
+        if lengths.is_out_of_range(node, self.known):  # A rewrite may remove what would raise.
+            raise DataError("an index is out of range")
         if (shape := self._static_shape(node)) is not None:
             entries = [n or 0 for n in shape]
             is_vector = isinstance(node.op.value.thing, Shape)

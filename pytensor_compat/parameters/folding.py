@@ -29,11 +29,10 @@ from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.thawing import instantiate, new_variable, revive
 from pytensor_compat.evaluation import BUFFERS, can_evaluate
 from pytensor_compat.late_folding.held import is_held
-from pytensor_compat.late_folding.structure import op_of
+from pytensor_compat.late_folding.structure import REGROUPED, op_of
 from pytensor_compat.parameters import bodies
 from pytensor_compat.parameters.broadcasting import BroadcastWatch
 from pytensor_compat.parameters.merging import merge
-from pytensor_compat.parameters.policy import REGROUPED
 from pytensor_compat.parameters.stand_ins import StandIn
 from pytensor_compat.parameters.trace import REASON, Parameter, Trace, is_single, parameter_of
 from pytensor_compat.parameters.values import is_dense

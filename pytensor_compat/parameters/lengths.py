@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -23,7 +23,7 @@ from pytensor.tensor.type import TensorType
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node, type_of
 from frozen_graph.payload import Payload
-from frozen_graph.traversal import copy_paths, same_op
+from frozen_graph.traversal import copy_paths, postorder, same_op
 from pytensor_compat.conversion.freezing import capture
 from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.payloads import type_in, type_payload
@@ -99,6 +99,23 @@ def writes_everywhere(node: FrozenApply, known: Mapping[Node, np.ndarray]) -> bo
     numbers: list[Any] = [int(known[bound]) for bound in bounds]
     indices: tuple[Any, ...] = indices_from_subtensor(numbers, op.idx_list)
     return all(range(n or 0)[at] == range(n or 0) for n, at in zip(shape, indices, strict=False))
+
+
+def is_out_of_range(node: FrozenApply, known: Mapping[Node, np.ndarray]) -> bool:
+    """Whether a known index array points outside an axis of known length."""
+    op = node.op.value.thing
+    if not isinstance(op, lines.ARRAY_READS + lines.ARRAY_WRITES):
+        return False
+    given: list[Any] = [known.get(v) for v in node.inputs[1 + isinstance(op, lines.ARRAY_WRITES) :]]
+    indices: tuple[Any, ...] = indices_from_subtensor(given, getattr(op, "idx_list", ()))
+    for n, index in zip(static_shape(node.inputs[0]), indices, strict=False):
+        if isinstance(index, slice):
+            continue
+        if index is None or index.dtype.kind == "b":  # A mask may span several axes.
+            break
+        if n is not None and index.size and not -n <= int(index.min()) <= int(index.max()) < n:
+            return True
+    return False
 
 
 def changes_nothing(node: FrozenApply, known: Mapping[Node, np.ndarray]) -> bool:
@@ -189,12 +206,18 @@ def _required(node: FrozenApply) -> Iterator[Meeting]:
         known = max(static_shape(array)[axis] or 0 for array, axis in axes)
         yield from (Meeting(array, axis, known) for array, axis in axes if known > 1)
     op = node.op.value.thing
-    if isinstance(op, OpRecord) and op.body and op.cls is Scan:
-        for given, axis, n in meetings(op.body.graph):
+    if isinstance(op, OpRecord) and op.cls is Scan and op.body and (met := meetings(op.body.graph)):
+        places = cast(Scan, revive(op)).get_oinp_iinp_iout_oout_mappings()
+        for given, axis, n in met:
             if isinstance(given, FrozenInput):
-                places = cast(Scan, revive(op)).get_oinp_iinp_iout_oout_mappings()
                 array = node.inputs[places["outer_inp_from_inner_inp"][given.index]]
                 yield Meeting(array, axis + len(static_shape(array)) - len(static_shape(given)), n)
+
+
+def _always_run(node: Node) -> Sequence[Node]:
+    """A branch that is not taken may have any lengths."""
+    is_lazy = isinstance(node, FrozenApply) and isinstance(node.op.value.thing, lines.IfElse)
+    return node.inputs[:1] if is_lazy else node.inputs
 
 
 def meetings(graph: FrozenFunctionGraph) -> list[Meeting]:
@@ -202,13 +225,12 @@ def meetings(graph: FrozenFunctionGraph) -> list[Meeting]:
 
     Stock checks it through the types, even after cancelling the ``y`` of ``x + y - y``.
     """
-    if any(isinstance(node.op.value.thing, lines.IfElse) for node in graph.nodes):
-        return []  # A branch that is not taken may have any lengths.
     loose: set[Node] = {given for given in graph.inputs if None in static_shape(given)}
     found: dict[Meeting, None] = {}
+    certain = set(postorder(graph.outputs if loose else (), _always_run))
     for node in graph.nodes if loose else ():
         if not loose.isdisjoint(node.inputs):
-            for array, axis, n in _required(node):
+            for array, axis, n in _required(node) if node in certain else ():
                 if array in loose and static_shape(array)[axis] is None:
                     found[Meeting(*_source(array, axis, loose), n)] = None
             loose.update(node.outputs)

@@ -28,14 +28,13 @@ from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
 from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.nesting import class_of
+from pytensor_compat.late_folding.structure import REGROUPED
 from pytensor_compat.upstream import lines
 from pytensor_compat.upstream.lines import IfElse
 from pytensor_compat.upstream.rewriting import SPLIT_DIMS
 
 #: Rewrites take a number this many units in the last place from 1 for 1.
 _NEAR_ONE = 16
-#: Rewrites put the operands of these in another order.
-REGROUPED = (ps.Add, ps.Sub, ps.Mul, ps.TrueDiv)
 #: The inputs of each op that are lengths, or vectors of lengths.
 _LENGTHS: dict[type, slice] = {
     Alloc: slice(1, None),

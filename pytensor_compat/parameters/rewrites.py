@@ -119,8 +119,12 @@ def log_of_quotient(stock: Rule) -> Rule:
 
 
 def sign_of_quotient(stock: Rule) -> Rule:
+    """Stock takes the sign of ``exp(x)`` for that of ``1 / exp(x)``, though it may underflow."""
+
     def rule(fgraph: FunctionGraph, node: Apply) -> Any:
-        sides = _sides(node)
+        if (sides := _sides(node)) and isinstance(scalar_op_of(sides[1]), ps.Exp):
+            power = pt.cast(sides[1].owner.inputs[0], node.outputs[0].type.dtype)
+            return [pt.sign(sides[0] * pt.switch(power < np.inf, 1, pt.exp(-power)))]
         if not (result := stock(fgraph, node)):
             for side, other in zip(sides, reversed(sides), strict=True):
                 if _holds(side, "is_negative"):

@@ -181,13 +181,17 @@ def _late_folding() -> Iterator[Patch]:
 
 def _rewriting() -> Iterator[Patch]:
     from pytensor_compat.cache import graphs
-    from pytensor_compat.parameters import rewrites
+    from pytensor_compat.parameters import python_steps, rewrites
+    from pytensor_compat.upstream import lines
     from pytensor_compat.upstream.rewriting import readers_of_constants
 
     rewriters = "pytensor.graph.rewriting.basic"
     yield Patch(rewriters, targets.REWRITE_LOGGER, graphs.FailureLog, "see failed rewrites")
     for target, name, ours in readers_of_constants():
         yield Patch(target, name, getattr(rewrites, ours), "treat a parameter as a constant")
+    why = "compute with a parameter as with a constant"
+    yield Patch("pytensor.scalar.basic:Composite", "impl", python_steps.on_numpy_floats, why)
+    yield Patch(lines.linalg_op("Solve"), "perform", python_steps.with_writeable_result, why)
 
 
 _MODEL_STEPS = "remember what is done to a model's graph before it is compiled"

@@ -11,6 +11,7 @@ from scipy.special import erfcx
 
 import pytensor_compat as pc
 from pytensor_compat.cache import memory
+from pytensor_compat.upstream.lines import IfElse
 from tests.support import PY, draw, function, last_steps, loop
 
 d = np.linspace(1, 2, 12)
@@ -191,6 +192,57 @@ def test_an_index_past_the_end_of_uniform_data_raises(shim):
         result(
             lambda x: x[0] * pt.as_tensor(np.ones(12))[np.arange(1, 13)[::-1] + pt.as_tensor(0)], d
         )
+
+
+@pytest.mark.parametrize("index", [np.arange(1, 13), -np.arange(2, 14)], ids=["high", "low"])
+def test_an_index_out_of_range_raises_though_the_read_undoes_the_write(index, shim):
+    with pytensor.config.change_flags(on_opt_error="warn"):
+        with pytest.raises(IndexError):
+            result(lambda x: pt.log1p(pt.as_tensor(np.zeros(12))[index].inc(x)[index]), d)
+
+
+def test_an_index_in_range_is_reused_on_any_axis(shim):
+    table, far = np.outer(d, [1, 2, 3]), np.array([-12, 11, 5])
+    for index in (np.s_[far], np.s_[:, [-3, 2]], np.s_[far, [0, 1, 2]], np.s_[table > 2]):
+        assert_allclose(
+            result(lambda x, i=index: (x[:, None] * table)[i], d), (d * table.T).T[index]
+        )
+        assert last_steps()["rewriting"].outcome != "bypass"
+
+
+def test_only_a_branch_that_may_not_run_is_spared_the_check_of_lengths(shim):
+    def beside(x):
+        return x + rows - rows + IfElse(1)(x[0] > 0, x.sum(), x.prod())
+
+    assert_allclose(result(beside, np.ones(100)), np.full(100, 101))
+    with pytest.raises((AssertionError, ValueError)):
+        result(beside, np.ones(7))
+    assert result(lambda x: IfElse(1)(x[0] > 0, x.sum(), (x * rows).sum()), np.ones(7)) == 7
+
+
+def test_the_sign_of_a_quotient_survives_an_underflow(shim):
+    at = np.repeat([-np.inf, -800, 1, np.inf], 3)
+    for scale in (1.5, -1.5):
+        found = result(lambda x, a=scale: pt.sign(a * (d / pt.exp(x)) / 2.5), at)
+        assert found.tolist() == [np.sign(scale)] * 9 + [0] * 3
+
+
+@pytest.mark.parametrize(
+    "build, at",
+    [
+        (lambda x: pt.switch(x > 0, 3.0 % x, 0), 0),
+        (lambda x: pt.switch(x > 0, 3.0 // x, 0), 0),
+        (lambda x: 1 / np.float64(115) ** x, 800),
+        (lambda x: np.float64(0.56179) - x.astype("float32"), 0.5618),
+        (lambda x: pt.maximum(d, pt.linalg.solve(np.eye(12) + np.outer(d, d), x * 2.5)).max(), 1),
+    ],
+    ids=["remainder", "floor", "power", "float32", "solve"],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_step_in_python_treats_a_parameter_as_stock_does_a_constant(build, at):
+    stock = result(build, value := np.full(12, float(at)))
+    with pc.installed():
+        assert_allclose(result(build, value), stock, rtol=1e-9)
 
 
 def test_the_slope_of_a_normal_tail_is_exact_for_any_scale(shim):
