@@ -28,9 +28,9 @@ from pytensor_compat.conversion.payloads import (
     type_in,
     type_payload,
 )
-from pytensor_compat.parameters import bodies, lengths, policy
+from pytensor_compat.parameters import bodies, checks, lengths, policy
 from pytensor_compat.parameters.scalars import single_numbers
-from pytensor_compat.parameters.values import DataError, constant_value
+from pytensor_compat.parameters.values import constant_value
 
 #: NumPy's limit. A longer vector of integers is data, whatever it is used for.
 _MOST_DIMENSIONS = 64
@@ -254,8 +254,7 @@ class _Numbers(_Types):
         return None if None in shape else shape
 
     def _rebuild(self, node: FrozenApply) -> None:
-        if lengths.is_out_of_range(node, self.known):  # A rewrite may remove what would raise.
-            raise DataError("an index is out of range")
+        checks.refuse_contradictions(node, self.known)
         if (shape := self._static_shape(node)) is not None:
             entries = [n or 0 for n in shape]
             is_vector = isinstance(node.op.value.thing, Shape)
@@ -280,10 +279,10 @@ class _Numbers(_Types):
 
     def _check(self, outputs: list[Node]) -> None:
         tensors = [at for at, v in enumerate(outputs) if type(type_in(type_of(v))) is TensorType]
-        for node, axis, n in lengths.meetings(self.graph) if tensors else ():
+        for node, axis, n in checks.meetings(self.graph) if tensors else ():
             # Any output of an inner graph may turn out to be unused, and be dropped.
             for at in tensors[: None if self.is_inner else 1] if node in self.new else ():
-                outputs[at] = lengths.checked(outputs[at], self.new[node], axis, self.length(n))
+                outputs[at] = checks.checked(outputs[at], self.new[node], axis, self.length(n))
 
     def extracted(self) -> Extraction:
         graph, known, first = self.graph, self.known, len(self.inputs)

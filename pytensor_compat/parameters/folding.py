@@ -30,7 +30,7 @@ from pytensor_compat.conversion.thawing import instantiate, new_variable, revive
 from pytensor_compat.evaluation import BUFFERS, can_evaluate
 from pytensor_compat.late_folding.held import is_held
 from pytensor_compat.late_folding.structure import REGROUPED, op_of
-from pytensor_compat.parameters import bodies
+from pytensor_compat.parameters import bodies, checks
 from pytensor_compat.parameters.broadcasting import BroadcastWatch
 from pytensor_compat.parameters.merging import merge
 from pytensor_compat.parameters.stand_ins import StandIn
@@ -194,6 +194,7 @@ def _is_data(variable: Variable) -> bool:
 def prepare(fgraph: FunctionGraph, trace: Trace, excluded: Collection[str]) -> None:
     """What comes before the first rewrite."""
     vars(fgraph)["parameter_trace"] = trace
+    checks.settle(fgraph)
     for node in node_order(fgraph.outputs, {}):
         if issubclass(type(node.op), lines.HOLDERS) and any(map(_is_data, node.inputs)):
             record = describe(node.op).recipe

@@ -131,6 +131,8 @@ def test_a_finite_result_of_stock_is_kept(build, at):
         lambda x: pt.exp(x).reshape(rows.shape).sum(),
         lambda x: pt.broadcast_to(pt.exp(x), (100,)).sum(),
         lambda x: pt.broadcast_to(x + 2.5, (100,)) - 2.5,
+        lambda x: pt.broadcast_to(x[:100], (100,)),
+        lambda x: pt.log(pt.broadcast_to(pt.special.softmax(x, axis=0), (100,))),
     ],
 )
 def test_an_input_of_the_wrong_length_raises(build, mode, shim):
@@ -201,6 +203,24 @@ def test_an_index_out_of_range_raises_though_the_read_undoes_the_write(index, sh
             result(lambda x: pt.log1p(pt.as_tensor(np.zeros(12))[index].inc(x)[index]), d)
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: pt.specify_shape(x.sum(keepdims=True), (12,)),
+        lambda x: pt.specify_shape(x * d, (7,)).sum(),
+        lambda x: pt.specify_shape(x * d, (pt.as_tensor(6) + 1,)).sum(),
+        lambda x: (x * d)[:].set(d[:7]),
+        lambda x: pt.linalg.solve(np.eye(7), (x * d)[:5]),
+        lambda x: pt.reshape(x * d, (pt.as_tensor(6) + 1,)).sum(),
+        lambda x: pt.alloc(x * d, pt.as_tensor(6) + 1).sum(),
+    ],
+)
+def test_a_shape_that_contradicts_a_known_length_raises(build, shim):
+    with pytensor.config.change_flags(on_opt_error="warn", on_shape_error="warn"):
+        with pytest.raises((AssertionError, ValueError)):
+            result(build, d)
+
+
 def test_an_index_in_range_is_reused_on_any_axis(shim):
     table, far = np.outer(d, [1, 2, 3]), np.array([-12, 11, 5])
     for index in (np.s_[far], np.s_[:, [-3, 2]], np.s_[far, [0, 1, 2]], np.s_[table > 2]):
@@ -208,6 +228,11 @@ def test_an_index_in_range_is_reused_on_any_axis(shim):
             result(lambda x, i=index: (x[:, None] * table)[i], d), (d * table.T).T[index]
         )
         assert last_steps()["rewriting"].outcome != "bypass"
+
+
+def test_arrays_of_two_lengths_may_be_joined(shim):
+    assert_allclose(result(lambda x: pt.concatenate([x * d, d[:5]]), d), np.r_[d * d, d[:5]])
+    assert last_steps()["rewriting"].outcome == "miss"
 
 
 def test_only_a_branch_that_may_not_run_is_spared_the_check_of_lengths(shim):
