@@ -13,7 +13,7 @@ from frozen_graph.nodes import FrozenApply, Node, type_of
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.kernels.body import DriverBody
-from pytensor_compat.kernels.keys import state_of
+from pytensor_compat.kernels.dependencies import state_of
 from pytensor_compat.kernels.loops import Loop, Operand, Output, piece_for
 from pytensor_compat.kernels.pieces import Declined
 from pytensor_compat.kernels.scalars import dtype_of

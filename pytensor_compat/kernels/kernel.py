@@ -18,7 +18,7 @@ from pytensor_compat.cache.misses import explain_miss
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.payloads import type_in
-from pytensor_compat.kernels import arguments, keys
+from pytensor_compat.kernels import arguments, dependencies
 from pytensor_compat.kernels.arguments import Signature
 from pytensor_compat.kernels.binding import Binding, Constants
 from pytensor_compat.kernels.pieces import Library
@@ -57,7 +57,7 @@ class Kernel:
     ) -> None:
         self.fgraph, self.graph, self.constants, self.record = fgraph, graph, constants, record
         self.types = [type_in(given.type) for given in graph.inputs[: len(fgraph.inputs)]]
-        self.moment = keys.Moment()
+        self.link_settings = dependencies.LinkSettings()
         #: Told of the function that suits the latest arguments.
         self.on_choice: Callable[[Callable[..., Any]], None] = lambda function: None
         self._programs: dict[Signature, Program | None] = {}
@@ -65,7 +65,7 @@ class Kernel:
         self._functions: dict[tuple[Any, ...], Callable[..., Any]] = {}
         self._announced: tuple[Signature, report.Step] | None = None
 
-    def _own_nodes(self, provenance: keys.Provenance) -> dict[Payload, list[Apply]]:
+    def _own_nodes(self, provenance: dependencies.Provenance) -> dict[Payload, list[Apply]]:
         found: dict[Payload, list[Apply]] = {}
         if provenance.of_graph(self.graph).is_users:
             for node in self.fgraph.apply_nodes:
@@ -79,8 +79,10 @@ class Kernel:
         rewrites = library.rewrites if sources.rewrites else {}
         if sources.is_users or rewrites is None:
             return None
-        request = keys.Request(self.graph, signature, sources, rewrites, library.surroundings)
-        return key.Key.of(request, keys.INGREDIENTS)
+        spec = dependencies.KernelSpec(
+            self.graph, signature, sources, rewrites, library.surroundings
+        )
+        return key.Key.of(spec, dependencies.INGREDIENTS)
 
     def _look_up(self, name: key.Key, compute: Callable[[], Program | None]) -> Found[Any]:
         """The entry is None for a graph whose program has live parts."""
@@ -152,7 +154,7 @@ class Kernel:
     def binding(self, signature: Signature) -> Binding | None:
         if signature not in self._bindings:
             with report.compiling("a kernel", self.record) as (record, _), collecting_less():
-                with record.timing("Numba"), self.moment.restored():
+                with record.timing("Numba"), self.link_settings.restored():
                     if signature not in self._programs:
                         self._programs[signature] = self._program(signature)
                     if (program := self._programs[signature]) is None:
@@ -167,7 +169,7 @@ class Kernel:
 
     @functools.cached_property
     def stock(self) -> Any:
-        with self.moment.restored():
+        with self.link_settings.restored():
             return numba_backend.stock_function(self.fgraph)
 
     @functools.cached_property

@@ -17,7 +17,7 @@ from pytensor_compat.cache import report
 from pytensor_compat.cache.lookup import Bypass
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.conversion.thawing import instantiate, new_inputs
-from pytensor_compat.kernels import keys
+from pytensor_compat.kernels import dependencies
 from pytensor_compat.kernels.arguments import Signature, likely_kind
 from pytensor_compat.kernels.binding import Constants
 from pytensor_compat.kernels.kernel import Kernel
@@ -84,7 +84,7 @@ def _kernel(fgraph: FunctionGraph, record: report.Record) -> Kernel:
     for given in fgraph.inputs:
         if likely_kind(given.type) is None:
             raise Bypass(f"an input has the type {given.type}")
-    if keys.Provenance().of_class(FunctionGraph).is_users or numba_backend.is_replaced():
+    if dependencies.Provenance().of_class(FunctionGraph).is_users or numba_backend.is_replaced():
         raise Bypass("the way in which Numba's backend compiles a graph has been replaced")
     try:
         graph, values = generalize(fgraph)

@@ -26,7 +26,7 @@ from pytensor_compat.cache.store import Store
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import data_in
 from pytensor_compat.conversion.thawing import new_constant, new_variable, revive
-from pytensor_compat.kernels import arguments, keys, machine_code, runtime
+from pytensor_compat.kernels import arguments, dependencies, machine_code, runtime
 from pytensor_compat.kernels.assembly import SELF, Module
 from pytensor_compat.kernels.machine_code import Bitcode, Code, Fresh
 from pytensor_compat.upstream import gates, numba_backend, numba_needs
@@ -98,15 +98,15 @@ class Library:
     """
 
     def __init__(self) -> None:
-        self.surroundings = key.Key.of(None, keys.SURROUNDINGS)
-        self.provenance = keys.Provenance()
+        self.surroundings = key.Key.of(None, dependencies.SURROUNDINGS)
+        self.provenance = dependencies.Provenance()
         self.outcomes: dict[str, str] = {}
         self.own_nodes: Mapping[Payload, Sequence[Apply]] = {}
         self._found: dict[str, Any] = {}
 
     @functools.cached_property
     def rewrites(self) -> key.Parts | None:
-        return keys.link_time_rewrites()
+        return dependencies.link_time_rewrites()
 
     def summary(self) -> report.Step:
         found = list(self.outcomes.values())
@@ -208,9 +208,7 @@ class Library:
 
         sources = self.provenance.of_op(op)
         if not sources.is_users:
-            source = (
-                f"scalar {op.digest.hex()} {inputs} {outputs} {given} {keys.versions_of(sources)}"
-            )
+            source = f"scalar {op.digest.hex()} {inputs} {outputs} {given} {dependencies.versions_of(sources)}"
             if isinstance(found := self._find(source, compute, op.portable), Bitcode):
                 return found
         raise Declined
@@ -221,7 +219,7 @@ class Library:
         sources = self.provenance.of_class(cls)
         if sources.is_users:
             return numba_backend.route_of(cls)
-        source = f"route {cls.__module__} {cls.__qualname__} {keys.versions_of(sources)}"
+        source = f"route {cls.__module__} {cls.__qualname__} {dependencies.versions_of(sources)}"
         return self._find(source, lambda _: numba_backend.route_of(cls))
 
     def mutable_node(self, node: FrozenApply, built_in: Mapping[int, FrozenConstant]) -> Apply:
@@ -265,9 +263,7 @@ class Library:
             parts = [node.op, *map(type_of, node.inputs), *node.types]
             parts += [constant.data for constant in built_in.values()]
             digests = b"".join(part.digest for part in parts).hex()
-            source = (
-                f"node {digests} {list(built_in)} {given} {keys.versions_of(sources)} {rewrites}"
-            )
+            source = f"node {digests} {list(built_in)} {given} {dependencies.versions_of(sources)} {rewrites}"
             found = self._find(source, compute, all(part.portable for part in parts))
         elif may_perform and self.route(node.op) is Route.PERFORM:
             found = Verdict.PERFORM

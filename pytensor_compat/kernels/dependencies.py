@@ -82,7 +82,7 @@ def _joined(found: Iterable[Sources]) -> Sources:
 
 
 @attrs.frozen
-class Moment:
+class LinkSettings:
     """The flags and the mode that were in force when a function was linked."""
 
     flags: dict[str, Any] = attrs.field(factory=lambda: environment.flags(uses_c=False))
@@ -131,7 +131,7 @@ def versions_of(sources: Sources) -> key.Parts:
     return {name: version for name, version in found.items() if name in others}
 
 
-class Request(NamedTuple):
+class KernelSpec(NamedTuple):
     graph: FrozenFunctionGraph
     arguments: tuple[Kind, ...]
     sources: Sources
@@ -140,12 +140,12 @@ class Request(NamedTuple):
 
 
 #: What a whole function depends on.
-INGREDIENTS: dict[str, Callable[[Request], key.Parts]] = {
-    "graph": lambda request: {"digest": request.graph.digest},
-    "arguments": lambda request: {"memory layouts": request.arguments},
-    "packages": lambda request: versions_of(request.sources),
-    "rewrites": lambda request: request.rewrites,
-    "config": lambda request: request.surroundings.ingredients["config"],
-    "machine": lambda request: request.surroundings.ingredients["machine"],
-    "versions": lambda request: request.surroundings.ingredients["versions"],
+INGREDIENTS: dict[str, Callable[[KernelSpec], key.Parts]] = {
+    "graph": lambda spec: {"digest": spec.graph.digest},
+    "arguments": lambda spec: {"memory layouts": spec.arguments},
+    "packages": lambda spec: versions_of(spec.sources),
+    "rewrites": lambda spec: spec.rewrites,
+    "config": lambda spec: spec.surroundings.ingredients["config"],
+    "machine": lambda spec: spec.surroundings.ingredients["machine"],
+    "versions": lambda spec: spec.surroundings.ingredients["versions"],
 }
