@@ -208,7 +208,8 @@ class Library:
 
         sources = self.provenance.of_op(op)
         if not sources.is_users:
-            source = f"scalar {op.digest.hex()} {inputs} {outputs} {given} {dependencies.versions_of(sources)}"
+            versions = dependencies.versions_of(sources)
+            source = f"scalar {op.digest.hex()} {inputs} {outputs} {given} {versions}"
             if isinstance(found := self._find(source, compute, op.portable), Bitcode):
                 return found
         raise Declined
@@ -263,7 +264,8 @@ class Library:
             parts = [node.op, *map(type_of, node.inputs), *node.types]
             parts += [constant.data for constant in built_in.values()]
             digests = b"".join(part.digest for part in parts).hex()
-            source = f"node {digests} {list(built_in)} {given} {dependencies.versions_of(sources)} {rewrites}"
+            versions = dependencies.versions_of(sources)
+            source = f"node {digests} {list(built_in)} {given} {versions} {rewrites}"
             found = self._find(source, compute, all(part.portable for part in parts))
         elif may_perform and self.route(node.op) is Route.PERFORM:
             found = Verdict.PERFORM

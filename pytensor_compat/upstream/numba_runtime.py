@@ -156,6 +156,12 @@ def reference_to(array: Any) -> tuple[int, object]:
     return address, memory._MemInfo(address)
 
 
+def scipy_is_ilp64() -> bool:
+    """Whether SciPy's BLAS and LAPACK take integers of 64 bits, and not of 32."""
+    built = getattr(importlib.import_module("scipy.__config__"), "CONFIG", {})
+    return bool(built.get("Build Dependencies", {}).get("blas", {}).get("cython blas ilp64"))
+
+
 def is_imported() -> bool:
     return "numba" in sys.modules
 
