@@ -100,10 +100,17 @@ class Kernel:
             self._note(signature, report.MISS, name)
             return
         if found and found.entry is not None:
-            self._programs[signature] = found.entry
             self._note(signature, found.outcome)
+            self._take_up(signature, found.entry)
         else:
-            self._programs[signature] = self._program(signature)
+            self._take_up(signature, self._program(signature))
+
+    def _take_up(self, signature: Signature, program: Program | None) -> None:
+        self._programs[signature] = program
+        if program is not None and program.notes:
+            step = report.Step("inner loops", report.BYPASS, "; ".join(program.notes))
+            if step not in self.record.steps:
+                self.record.steps.append(step)
 
     def _note(self, signature: Signature, outcome: str, reason: str | key.Key | None = "") -> None:
         """A function has one step, which tells of the latest code that it needed.
@@ -156,7 +163,7 @@ class Kernel:
             with report.compiling("a kernel", self.record) as (record, _), collecting_less():
                 with record.timing("Numba"), self.link_settings.restored():
                     if signature not in self._programs:
-                        self._programs[signature] = self._program(signature)
+                        self._take_up(signature, self._program(signature))
                     if (program := self._programs[signature]) is None:
                         return None
                     try:

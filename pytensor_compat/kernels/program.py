@@ -39,7 +39,13 @@ class Perform(NamedTuple):
 
 
 class Program(NamedTuple):
-    """A driver and all that it needs. One with ``live`` parts is never stored."""
+    """A driver and all that it needs. One with ``live`` parts is never stored.
+
+    Attributes
+    ----------
+    notes
+        Why each inner loop that was left to Numba was not assembled.
+    """
 
     driver: Code
     raising: Code
@@ -47,9 +53,10 @@ class Program(NamedTuple):
     conversions: dict[Kind, Code]
     arguments: tuple[Kind, ...]
     live: tuple[Fresh | Perform, ...]
+    notes: tuple[str, ...] = ()
 
     @property
     def codes(self) -> list[Code]:
-        """In an order for loading: pieces call only the runtime, which leads ``called``."""
+        """In an order for loading: in ``called``, each piece comes after those that it calls."""
         fresh = [part.code for part in self.live if isinstance(part, Fresh)]
         return [*self.called, self.raising, *self.conversions.values(), *fresh, self.driver]
