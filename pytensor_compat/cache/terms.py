@@ -10,7 +10,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from pytensor_compat.conversion.freezing import node_order
-from pytensor_compat.late_folding.structure import scalar_op_of
+from pytensor_compat.matching import scalar_op_of
 
 
 def total(terms: Sequence[Variable]) -> Variable:

@@ -25,11 +25,11 @@ from pytensor_compat.late_folding.structure import (
     Diagonal,
     diagonal_of,
     range_of,
-    scalar_op_of,
     tensors,
     uniform_value,
     with_length,
 )
+from pytensor_compat.matching import scalar_op_of
 from pytensor_compat.upstream import lines
 
 Replacements = list[Variable] | dict[Variable, Variable] | None

@@ -27,8 +27,8 @@ from pytensor_compat.conversion.freezing import node_order
 from pytensor_compat.evaluation import closed_variables, evaluate
 from pytensor_compat.late_folding import algebra
 from pytensor_compat.late_folding.held import GENERATORS, can_evaluate_late, is_held
-from pytensor_compat.late_folding.structure import op_of
 from pytensor_compat.late_folding.upcasts import spell_out_upcasts
+from pytensor_compat.matching import op_of
 from pytensor_compat.upstream import lines
 
 _CHEAP = (ps.LogicalComparison, ps.Cast, ps.Add, ps.Sub, ps.Mul, ps.Neg, ps.Switch)

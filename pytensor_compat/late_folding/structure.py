@@ -9,13 +9,13 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.op import Op
 from pytensor.tensor.basic import Alloc, ARange, Eye
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.variable import TensorVariable
 
 from pytensor_compat.late_folding.recognition import LARGE
+from pytensor_compat.matching import op_of, scalar_op_of
 
 _DEEPEST = 8
 #: Rewrites put the operands of these in another order.
@@ -25,14 +25,6 @@ REGROUPED = (ps.Add, ps.Sub, ps.Mul, ps.TrueDiv)
 def tensors(variables: Sequence[Variable]) -> list[TensorVariable]:
     """The inputs or outputs of a node whose op takes and gives only tensors."""
     return cast(list[TensorVariable], variables)
-
-
-def op_of(variable: Variable) -> Op | None:
-    return variable.owner.op if variable.owner else None
-
-
-def scalar_op_of(variable: Variable) -> ps.ScalarOp | None:
-    return variable.owner.op.scalar_op if isinstance(op_of(variable), Elemwise) else None
 
 
 def _integer(variable: Variable) -> int | None:

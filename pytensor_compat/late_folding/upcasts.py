@@ -13,7 +13,8 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.fg import FunctionGraph
 
 from pytensor_compat.editing.rewriting import rewrite_at_every_depth
-from pytensor_compat.late_folding.structure import REGROUPED, scalar_op_of
+from pytensor_compat.late_folding.structure import REGROUPED
+from pytensor_compat.matching import scalar_op_of
 
 
 def _cast_operands(fgraph: FunctionGraph) -> None:

@@ -29,7 +29,8 @@ from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.thawing import instantiate, new_variable, revive
 from pytensor_compat.evaluation import BUFFERS, can_evaluate
 from pytensor_compat.late_folding.held import is_held
-from pytensor_compat.late_folding.structure import REGROUPED, op_of
+from pytensor_compat.late_folding.structure import REGROUPED
+from pytensor_compat.matching import op_of
 from pytensor_compat.parameters import bodies, checks
 from pytensor_compat.parameters.broadcasting import BroadcastWatch
 from pytensor_compat.parameters.merging import merge

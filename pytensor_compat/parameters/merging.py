@@ -11,7 +11,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from frozen_graph.nodes import Node
 from pytensor_compat.conversion.freezing import node_order
-from pytensor_compat.late_folding.structure import op_of
+from pytensor_compat.matching import op_of
 from pytensor_compat.parameters.trace import REASON, Parameter, Trace, is_single, parameter_of
 from pytensor_compat.parameters.values import is_dense
 

@@ -19,7 +19,7 @@ from pytensor.tensor.rewriting.basic import topo_constant_folding
 from pytensor.tensor.subtensor import Subtensor
 from pytensor.tensor.variable import TensorConstant
 
-from pytensor_compat.late_folding.structure import op_of, scalar_op_of
+from pytensor_compat.matching import op_of, scalar_op_of
 from pytensor_compat.parameters import folding
 from pytensor_compat.parameters.trace import Parameter, is_single, parameter_of
 

@@ -132,6 +132,13 @@ def _exact_constants() -> Iterator[Patch]:
         yield Patch("pytensor.scalar.basic:ScalarConstant", "merge_signature", exact, why)
 
 
+def _pushed_out_sums() -> Iterator[Patch]:
+    from pytensor_compat.fixes.pushed_out_sums import of_two_terms_only
+    from pytensor_compat.upstream import lines
+
+    yield Patch(lines.SCAN_PUSH_OUT_ADD, "fn", of_two_terms_only, "it drops a sum's third term")
+
+
 def _random_gradients() -> Iterator[Patch]:
     from pytensor_compat.fixes import random_gradients as fix
     from pytensor_compat.upstream import lines
@@ -258,6 +265,7 @@ FEATURES = (
     Feature(gates.COMPILES, _compiles),
     Feature(gates.BLOCKWISE_SHAPES, _blockwise_shapes),
     Feature(gates.EXACT_CONSTANTS, _exact_constants),
+    Feature(gates.PUSHED_OUT_SUMS, _pushed_out_sums),
     Feature(gates.RANDOM_GRADIENTS, _random_gradients),
     Feature(gates.RANDOM_BATCHES, _random_batches),
     Feature(gates.DEEP_GRAPHS, _deep_graphs),

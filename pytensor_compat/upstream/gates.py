@@ -30,6 +30,7 @@ BLOCKWISE_SHAPES = Gate(
     "pytensor.tensor.blockwise:Blockwise._create_node_gufunc",
     after=FROZEN_OPS,
 )
+PUSHED_OUT_SUMS = Gate("fix: sums pushed out of a Scan")
 EXACT_CONSTANTS = Gate("fix: merging constants")
 RANDOM_GRADIENTS = Gate("fix: gradients through draws", after=FROZEN_OPS)
 RANDOM_BATCHES = Gate(

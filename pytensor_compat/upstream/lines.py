@@ -94,6 +94,10 @@ else:
     FunctionMaker = _find(
         "pytensor.compile.maker:FunctionMaker", "pytensor.compile.function.types:FunctionMaker"
     )
+SCAN_PUSH_OUT_ADD = _find(
+    "pytensor.scan.rewriting.push_out:scan_push_out_add",
+    "pytensor.scan.rewriting:scan_push_out_add",
+)
 Supervisor = _find(
     "pytensor.compile.aliasing:Supervisor", "pytensor.compile.function.types:Supervisor"
 )
