@@ -4,14 +4,32 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from pytensor_compat.kernels.object_files import undefined_symbols
 from pytensor_compat.locks import Lock
 from pytensor_compat.upstream import numba_runtime
 from pytensor_compat.upstream.numba_layout import Kind
+
+#: What the names of our own symbols start with.
+_OURS = "frozen."
+_INTEGER_POWERS = """
+declare double @llvm.pow.f64(double, double)
+define double @__powidf2(double %base, i32 %exponent) nounwind {
+  %real = sitofp i32 %exponent to double
+  %power = call double @llvm.pow.f64(double %base, double %real)
+  ret double %power
+}
+define float @__powisf2(float %base, i32 %exponent) nounwind {
+  %wide = fpext float %base to double
+  %power = call double @__powidf2(double %wide, i32 %exponent)
+  %narrow = fptrunc double %power to float
+  ret float %narrow
+}
+"""
 
 
 class Bitcode(NamedTuple):
@@ -29,6 +47,8 @@ class Code(NamedTuple):
 
     Attributes
     ----------
+    imports
+        The symbols that it leaves undefined.
     environments, slots
         The globals to fill in on loading: with pickled constants, and with SciPy's functions.
     """
@@ -95,6 +115,17 @@ def _surviving(module: llvm.ModuleRef, environments: Mapping[str, bytes]) -> dic
     return {name: constants for name, constants in environments.items() if name in names}
 
 
+def _define_integer_powers(module: llvm.ModuleRef) -> None:
+    """The backend calls the C compiler's own library for these, which Python may not have."""
+    if not any(function.name.startswith("llvm.powi.") for function in module.functions):
+        return
+    powers = llvm.parse_assembly(_INTEGER_POWERS)
+    powers.triple, powers.data_layout = module.triple, module.data_layout
+    module.link_in(powers)
+    for name in ("__powidf2", "__powisf2"):
+        module.get_function(name).linkage = "internal"
+
+
 def as_bitcode(
     name: str, module: llvm.ModuleRef, environments: Mapping[str, bytes], results: Sequence[Kind]
 ) -> Bitcode:
@@ -125,9 +156,9 @@ def as_code(
             slots[variable.name] = found[1]
         if variable.name in slots or variable.name in environments:
             variable.linkage = "external"
-    symbols = [s.name for s in (*module.functions, *module.global_variables) if s.is_declaration]
-    imports = tuple(symbol for symbol in symbols if not symbol.startswith(("llvm.", "frozen.")))
-    return Code(name, machine.emit_object(module), imports, environments, slots, tuple(results))
+    _define_integer_powers(module)
+    content = machine.emit_object(module)
+    return Code(name, content, undefined_symbols(content), environments, slots, tuple(results))
 
 
 def assemble(
@@ -160,6 +191,20 @@ def _this_process() -> _Process:
         return _process()
 
 
+def _foreign_imports(codes: Iterable[Code], loaded: Container[str]) -> set[str]:
+    """What these need from other libraries. Raises if a piece that one calls is not before it."""
+    earlier, found = set(), set()
+    for code in codes:
+        for symbol in code.imports:
+            piece = ".".join(symbol.split(".")[:2])
+            if not symbol.startswith(_OURS):
+                found.add(symbol)
+            elif piece not in earlier and piece not in loaded:
+                raise LookupError(f"the machine code needs the unknown symbol {symbol}")
+        earlier.add(code.name)
+    return found
+
+
 def load(codes: Iterable[Code]) -> None:
     """Load object files, each of which may call only those before it, or loaded earlier.
 
@@ -169,7 +214,7 @@ def load(codes: Iterable[Code]) -> None:
     process = _this_process()
     new = {code.name: code for code in codes if code.name not in process.loaded}
     # Outside the lock, since these may import modules, and those may compile.
-    numba_runtime.require({symbol for code in new.values() for symbol in code.imports})
+    numba_runtime.require(_foreign_imports(new.values(), process.loaded))
     kept, contents = {}, {}
     for name, code in new.items():
         made = {k: numba_runtime.environment(v) for k, v in code.environments.items()}
