@@ -29,6 +29,8 @@ class Perform(NamedTuple):
         results = []
         for (value,), kind in zip(storage, self.outputs, strict=True):
             array = np.asarray(value)
+            if array.size == 1 and array.ndim != kind.ndim:  # Stock's Numba code allows this.
+                array = array.reshape((1,) * kind.ndim)
             if array.ndim != kind.ndim or not np.can_cast(array.dtype, kind.dtype, "same_kind"):
                 raise TypeError(
                     f"{node.op} returned {array.ndim} axes of {array.dtype}, but its output has "
