@@ -1,3 +1,3 @@
-from importlib.metadata import version
+"""The release. The build reads it from here, so a checkout knows it too."""
 
-__version__ = version("frozen-graph")
+__version__ = "0.1.0"
