@@ -85,7 +85,7 @@ def _joined(found: Iterable[Sources]) -> Sources:
 class LinkSettings:
     """The flags and the mode that were in force when a function was linked."""
 
-    flags: dict[str, Any] = attrs.field(factory=lambda: environment.flags(uses_c=False))
+    flags: dict[str, object] = attrs.field(factory=lambda: environment.flags(uses_c=False))
     named_rewrites: outer_mode.NamedRewrites | None = attrs.field(factory=outer_mode.current)
 
     @contextlib.contextmanager
@@ -108,7 +108,7 @@ def link_time_rewrites() -> key.Parts | None:
 
 
 def _machine(subject: object) -> key.Parts:
-    return {**numba_runtime.processor(), **numba_runtime.settings()}
+    return {**numba_runtime.processor(), **numba_runtime.interfaces(), **numba_runtime.settings()}
 
 
 def _config(subject: object) -> key.Parts:
@@ -117,7 +117,7 @@ def _config(subject: object) -> key.Parts:
 
 
 #: What every piece depends on.
-SURROUNDINGS: dict[str, Callable[[Any], key.Parts]] = {
+SURROUNDINGS: dict[str, Callable[[object], key.Parts]] = {
     "config": _config,
     "machine": _machine,
     "versions": lambda subject: {**environment.versions(()), **numba_runtime.releases()},
@@ -133,7 +133,8 @@ def versions_of(sources: Sources) -> key.Parts:
 
 class KernelSpec(NamedTuple):
     graph: FrozenFunctionGraph
-    arguments: tuple[Kind, ...]
+    #: Of the arguments, and then of the constants.
+    kinds: tuple[Kind, ...]
     sources: Sources
     rewrites: key.Parts
     surroundings: key.Key
@@ -142,7 +143,7 @@ class KernelSpec(NamedTuple):
 #: What a whole function depends on.
 INGREDIENTS: dict[str, Callable[[KernelSpec], key.Parts]] = {
     "graph": lambda spec: {"digest": spec.graph.digest},
-    "arguments": lambda spec: {"memory layouts": spec.arguments},
+    "arguments": lambda spec: {"memory layouts": spec.kinds},
     "packages": lambda spec: versions_of(spec.sources),
     "rewrites": lambda spec: spec.rewrites,
     "config": lambda spec: spec.surroundings.ingredients["config"],

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import pickle
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -41,14 +42,19 @@ class Lowered(NamedTuple):
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
-    """Hold Numba's lock, and keep the functions that are made meanwhile out of its disk cache.
+    """Hold Numba's lock, and keep the functions that this thread makes out of its disk cache.
 
     PyTensor's keys for that cache lack the op's source and Numba's settings.
     """
     with global_compiler_lock:
         cpu_target.target_context.refresh()
-        stock = Dispatcher.enable_caching
-        Dispatcher.enable_caching = lambda dispatcher: None
+        stock, thread = Dispatcher.enable_caching, threading.get_ident()
+
+        def enable_caching(dispatcher: Dispatcher) -> None:
+            if threading.get_ident() != thread:
+                stock(dispatcher)
+
+        Dispatcher.enable_caching = enable_caching
         try:
             yield
         finally:

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import pkgutil
 from importlib import import_module
+
+import numpy as np
+
+from pytensor_compat.upstream import numba_layout, object_layout, versions
 
 TO_COMPILE = (
     "numba.core.base:BaseContext.call_internal_no_propagate",
@@ -21,7 +26,16 @@ TO_COMPILE = (
 def to_run() -> None:
     """Stored code runs without importing Numba, so this imports it only if that is free."""
     runtime = import_module("pytensor_compat.upstream.numba_runtime")
+    versions.require_oldest(runtime.releases())
     runtime.start()
+    object_layout.check()
+    array = np.zeros(3)
+    meminfo, _reference = runtime.reference_to(array)
+    for field, word, value in (
+        ("a reference count", numba_layout.REFERENCES, 1),
+        ("an allocation's address", numba_layout.ALLOCATION, array.ctypes.data),
+    ):
+        object_layout.require(field, ctypes.c_uint64, meminfo + word * numba_layout.WORD, value)
     if runtime.is_imported():
         to_compile()
 

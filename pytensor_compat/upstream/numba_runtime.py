@@ -10,7 +10,6 @@ import builtins
 import ctypes
 import functools
 import importlib.machinery
-import importlib.metadata
 import importlib.util
 import os
 import pickle
@@ -23,6 +22,9 @@ from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
+import numpy as np
+
+from pytensor_compat.upstream import versions
 
 #: Numba's settings that change its code, and what they are unless someone sets them.
 _DEFAULTS = {
@@ -32,7 +34,6 @@ _DEFAULTS = {
     "DEBUGINFO_DEFAULT": 0,
     "DEBUG_NRT": 0,
     "DISABLE_JIT": 0,
-    "ENABLE_AVX": 1,
     "LLVM_REFPRUNE_PASS": 1,
     "LOOP_VECTORIZE": 1,
     "NRT_STATS": 0,
@@ -40,6 +41,8 @@ _DEFAULTS = {
     "SLP_VECTORIZE": 0,
     "USING_SVML": 0,
 }
+#: Numba does without AVX on these, unless it is asked to use it.
+_WITHOUT_AVX = ("core-avx-i", "corei7-avx", "ivybridge", "nocona", "sandybridge")
 #: What Numba asks an unknown object for.
 TYPE_ATTRIBUTE = "_numba_type_"
 _LIBM = "exp log log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh".split()
@@ -50,6 +53,7 @@ _LIBM += "fabs floor ceil sqrt pow fmod trunc atan2".split()
 SCIPY_SLOT = re.compile(r"_ptr_cache_(scipy\..*?)(\.\d+)*")
 #: Before 3.1 it bakes the address in; ``scipy_symbols`` puts a name of this form in its place.
 SCIPY_PREFIX = "frozen_graph:"
+_SCIPY_LINEAR_ALGEBRA = (f"{SCIPY_PREFIX}scipy.blas.", f"{SCIPY_PREFIX}scipy.lapack.")
 _SCIPY_MODULES = {
     "scipy.lapack": "scipy.linalg.cython_lapack",
     "scipy.blas": "scipy.linalg.cython_blas",
@@ -100,34 +104,52 @@ def start() -> None:
     _extensions()
 
 
-def settings() -> dict[str, Any]:
-    """Numba's settings. It is imported only if something may have changed one."""
+def _config() -> object | None:
+    """Numba's configuration. It is imported only if something may have changed a default."""
     asked = any(name.startswith("NUMBA_") and name != "NUMBA_CACHE_DIR" for name in os.environ)
-    if not (asked or "numba" in sys.modules or os.path.exists(".numba_config.yaml")):
-        return dict(_DEFAULTS)
-    from numba import config
+    if asked or "numba" in sys.modules or os.path.exists(".numba_config.yaml"):
+        return importlib.import_module("numba").config
+    return None
 
+
+def settings() -> dict[str, Any]:
+    """Numba's settings, which are the same before and after it is imported."""
+    config = _config()
     found = {name: getattr(config, name, default) for name, default in _DEFAULTS.items()}
     return {k: int(v) if isinstance(v, int) else v for k, v in found.items()}
 
 
 @functools.cache
 def releases() -> dict[str, str]:
-    found = {name: importlib.metadata.version(name) for name in ("numba", "scipy")}
-    return {**found, "llvmlite": llvmlite.__version__}
+    found = {name: versions.installed(name) for name in ("numba", "scipy")}
+    llvm_version = ".".join(map(str, llvm.llvm_version_info))
+    return {**found, "llvmlite": llvmlite.__version__, "LLVM": llvm_version}
+
+
+def interfaces() -> dict[str, object]:
+    """The binary interfaces that machine code relies on, which no version tells.
+
+    Numba compares the two widths of BLAS's integers only when it compiles.
+    """
+    return {
+        "Python ABI": importlib.machinery.EXTENSION_SUFFIXES[0],
+        "SciPy is ILP64": scipy_is_ilp64(),
+        "Numba is ILP64": bool(getattr(_extensions()[0], "LAPACK_BUILD_ILP64", False)),
+    }
 
 
 @functools.cache
-def _host(avx: bool) -> tuple[str, str]:
-    features = llvm.get_host_cpu_features()
-    features.update({name: False for name in features if name.startswith("avx") and not avx})
-    return llvm.get_host_cpu_name(), features.flatten()
+def _host(avx: int | None) -> tuple[str, str]:
+    cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+    if not (cpu not in _WITHOUT_AVX if avx is None else avx):
+        features.update({name: False for name in features if name.startswith("avx")})
+    return cpu, features.flatten()
 
 
 def processor() -> dict[str, str]:
     """The machine that Numba compiles for."""
     given = settings()
-    name, features = _host(bool(given["ENABLE_AVX"]))
+    name, features = _host(getattr(_config(), "ENABLE_AVX", None))
     return {
         "target": llvm.get_process_triple(),
         "CPU": name if given["CPU_NAME"] is None else given["CPU_NAME"],
@@ -149,7 +171,7 @@ def environment(pickled_constants: bytes) -> object:
     return made
 
 
-def reference_to(array: Any) -> tuple[int, object]:
+def reference_to(array: np.ndarray) -> tuple[int, object]:
     """The address of a meminfo for an array's memory, and the object that releases it."""
     memory = _extensions()[2]
     address = memory.meminfo_new(array.ctypes.data, array)
@@ -190,6 +212,8 @@ def is_defined(symbol: str) -> bool:
     """Whether the linker knows a symbol. One of SciPy's is made known to it now."""
     if llvm.address_of_symbol(symbol):
         return True
+    if symbol.startswith(_SCIPY_LINEAR_ALGEBRA) and scipy_is_ilp64():
+        return False  # Our calls pass integers of 32 bits.
     address = symbol.startswith(SCIPY_PREFIX) and scipy_address(symbol.removeprefix(SCIPY_PREFIX))
     if address:
         llvm.add_symbol(symbol, address)

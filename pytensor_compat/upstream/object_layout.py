@@ -32,7 +32,8 @@ def check() -> None:
     word, half, byte = ctypes.c_uint64, ctypes.c_uint32, ctypes.c_uint8
     plain = np.zeros((2, 3, 4), "int16")
     swapped = np.frombuffer(bytes(48), np.dtype(float).newbyteorder()).reshape(2, 3).T
-    for array, flags in ((plain, C_CONTIGUOUS | WRITEABLE), (swapped, F_CONTIGUOUS)):
+    unaligned = np.frombuffer(bytearray(33), float, offset=1)[::2]
+    for array in (plain, swapped, unaligned):
         start, dtype = id(array), array.dtype
         require("an object's class", word, start + CLASS * WORD, id(np.ndarray))
         require("an array's number of axes", half, start + NDIM * WORD, array.ndim)
@@ -40,7 +41,8 @@ def check() -> None:
         require("an array's flags", half, start + FLAGS * WORD, array.flags.num)
         require("a dtype's character", byte, id(dtype) + CHAR, ord(dtype.char))
         require("a dtype's byte order", byte, id(dtype) + BYTE_ORDER, ord(dtype.byteorder))
-        if array.flags.num & (C_CONTIGUOUS | F_CONTIGUOUS | ALIGNED | WRITEABLE) != flags | ALIGNED:
+        bits = {"C": C_CONTIGUOUS, "F": F_CONTIGUOUS, "A": ALIGNED, "W": WRITEABLE}
+        if any(array.flags.num & bit != bit * array.flags[name] for name, bit in bits.items()):  # type: ignore[index]
             raise NotImplementedError("the bits of an array's flags have other meanings")
     pair = (plain, swapped)
     for i, item in enumerate(pair):

@@ -163,6 +163,14 @@ def test_a_newer_release_is_mentioned_once():
     assert run_code(code) == "['pytensor 3.10.0+4.gabc is newer than']"
 
 
+def test_a_release_that_only_fixes_faults_is_not_mentioned(monkeypatch):
+    major, minor, patch = versions.NEWEST["pytensor"].split(".")
+    monkeypatch.setattr(pytensor, "__version__", f"{major}.{minor}.{int(patch) + 1}")
+    assert not versions.untested()
+    monkeypatch.setattr(pytensor, "__version__", f"{major}.{int(minor) + 1}.0")
+    assert versions.untested()
+
+
 def test_the_newest_tested_releases_are_those_of_the_newest_line():
     pins = (ROOT / f".ci/lines/{versions.NEWEST['pytensor']}.txt").read_text().split()
     assert {f"{name}=={version}" for name, version in versions.NEWEST.items()} <= set(pins)
