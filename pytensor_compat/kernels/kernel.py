@@ -18,9 +18,10 @@ from pytensor_compat.cache.misses import explain_miss
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.payloads import type_in
-from pytensor_compat.kernels import arguments, dependencies
+from pytensor_compat.kernels import arguments, dependencies, fallback
 from pytensor_compat.kernels.arguments import Signature
 from pytensor_compat.kernels.binding import Binding, Constants
+from pytensor_compat.kernels.escapes import Escapes, escapes_of
 from pytensor_compat.kernels.pieces import Library
 from pytensor_compat.kernels.program import Program
 from pytensor_compat.upstream import numba_backend
@@ -59,10 +60,10 @@ class Kernel:
         self.types = [type_in(given.type) for given in graph.inputs[: len(fgraph.inputs)]]
         self.link_settings = dependencies.LinkSettings()
         #: Told of the function that suits the latest arguments.
-        self.on_choice: Callable[[Callable[..., Any]], None] = lambda function: None
+        self.on_choice: Callable[[Callable[..., object]], None] = lambda function: None
         self._programs: dict[Signature, Program | None] = {}
         self._bindings: dict[Signature, Binding] = {}
-        self._functions: dict[tuple[Any, ...], Callable[..., Any]] = {}
+        self._functions: dict[tuple[object, ...], Callable[..., object]] = {}
         self._announced: tuple[Signature, report.Step] | None = None
 
     def _own_nodes(self, provenance: dependencies.Provenance) -> dict[Payload, list[Apply]]:
@@ -80,11 +81,13 @@ class Kernel:
         if sources.is_users or rewrites is None:
             return None
         spec = dependencies.KernelSpec(
-            self.graph, signature, sources, rewrites, library.surroundings
+            self.graph, (*signature, *self.constants.kinds), sources, rewrites, library.surroundings
         )
         return key.Key.of(spec, dependencies.INGREDIENTS)
 
-    def _look_up(self, name: key.Key, compute: Callable[[], Program | None]) -> Found[Any]:
+    def _look_up(
+        self, name: key.Key, compute: Callable[[], Program | None]
+    ) -> Found[Program | None]:
         """The entry is None for a graph whose program has live parts."""
         return look_up(f"{name.digest}.kernel", compute, _size, self.graph.portable)
 
@@ -128,6 +131,9 @@ class Kernel:
             steps.remove(step)
         steps.append(self._announced[1])
 
+    def _fall_back(self, signature: Signature, cause: str, error: Exception) -> None:
+        self._note(signature, report.BYPASS, fallback.announced(cause, repr(error)))
+
     def _program(self, signature: Signature) -> Program | None:
         """None if the function has to take the stock path."""
         made: list[Program] = []
@@ -148,7 +154,7 @@ class Kernel:
             if not made:
                 assemble()
         except Exception as error:
-            self._note(signature, report.BYPASS, f"it could not be built from pieces: {error!r}")
+            self._fall_back(signature, "it could not be built from pieces", error)
             return None
         if found and found.outcome == report.MISS:
             self._note(signature, report.MISS, name)
@@ -167,17 +173,22 @@ class Kernel:
                     if (program := self._programs[signature]) is None:
                         return None
                     try:
-                        self._bindings.setdefault(signature, Binding(program, self.constants))
+                        binding = Binding(program, self.constants, self._escapes)
                     except LookupError as error:
                         self._programs[signature] = None
-                        self._note(signature, report.BYPASS, str(error))
+                        self._fall_back(signature, "its machine code cannot be loaded", error)
                         return None
+                    self._bindings.setdefault(signature, binding)
         return self._bindings[signature]
 
     @functools.cached_property
     def stock(self) -> Any:
         with self.link_settings.restored():
             return numba_backend.stock_function(self.fgraph)
+
+    @functools.cached_property
+    def _escapes(self) -> Escapes:
+        return escapes_of(self.graph, len(self.types))
 
     @functools.cached_property
     def _written(self) -> set[int]:
@@ -191,7 +202,7 @@ class Kernel:
 
         return list(map(outline, signature)) == list(map(arguments.likely_kind, self.types))
 
-    def __call__(self, *given: Any) -> Any:
+    def __call__(self, *given: object) -> object:
         """The slow way in, for arguments unlike the latest."""
         if len(given) != len(self.types):
             return self.stock(*given)

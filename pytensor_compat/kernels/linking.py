@@ -17,16 +17,16 @@ from pytensor_compat.cache import report
 from pytensor_compat.cache.lookup import Bypass
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.conversion.thawing import instantiate, new_inputs
-from pytensor_compat.kernels import dependencies
+from pytensor_compat.kernels import dependencies, fallback
 from pytensor_compat.kernels.arguments import Signature, likely_kind
 from pytensor_compat.kernels.binding import Constants
 from pytensor_compat.kernels.kernel import Kernel
 from pytensor_compat.parameters.kernel_inputs import generalize
-from pytensor_compat.upstream import numba_backend, numba_runtime
+from pytensor_compat.upstream import gates, numba_backend, numba_runtime
 from pytensor_compat.upstream.numba_layout import GENERATOR
 
 
-class BoundKernel(functools.partial[Any]):
+class BoundKernel(functools.partial[object]):
     """What ``fn.vm.jit_fn`` is: callable with the stock signature, from Python and from Numba.
 
     As a ``partial``, it passes a call on to the machine code without a Python frame.
@@ -40,10 +40,10 @@ class BoundKernel(functools.partial[Any]):
         bound.kernel, kernel.on_choice = kernel, bound._switch_to
         return bound
 
-    def _switch_to(self, function: Callable[..., Any]) -> None:
+    def _switch_to(self, function: Callable[..., object]) -> None:
         self.__setstate__((function, (), {}, vars(self)))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _unpickled, (self.kernel.graph, self.kernel.constants)
 
     @functools.cached_property
@@ -65,7 +65,7 @@ class BoundKernel(functools.partial[Any]):
         return getattr(self.dispatcher, name)
 
 
-def _unpickled(graph: FrozenFunctionGraph, constants: Constants) -> Any:
+def _unpickled(graph: FrozenFunctionGraph, constants: Constants) -> object:
     inputs = new_inputs(graph, nominal=False)
     count = len(inputs) - len(constants.values)
     pairs = zip(inputs[count:], constants.values, strict=True)
@@ -73,6 +73,8 @@ def _unpickled(graph: FrozenFunctionGraph, constants: Constants) -> Any:
     outputs = instantiate(graph, [*inputs[:count], *hidden]).outputs
     fgraph = FunctionGraph(inputs[:count], outputs, clone=False)
     fgraph.attach_feature(DestroyHandler())
+    if not gates.KERNELS.is_open():  # In a new process, asking is what starts the runtime.
+        return numba_backend.stock_function(fgraph)
     return BoundKernel.of(Kernel(fgraph, graph, constants, report.Record("a copy of a kernel")))
 
 
@@ -83,19 +85,19 @@ def _kernel(fgraph: FunctionGraph, record: report.Record) -> Kernel:
         raise Bypass("it has no outputs")
     for given in fgraph.inputs:
         if likely_kind(given.type) is None:
-            raise Bypass(f"an input has the type {given.type}")
+            raise Bypass(fallback.announced("an input's type has no machine code", given.type))
     if dependencies.Provenance().of_class(FunctionGraph).is_users or numba_backend.is_replaced():
         raise Bypass("the way in which Numba's backend compiles a graph has been replaced")
     try:
         graph, values = generalize(fgraph)
     except Exception as error:
-        raise Bypass(f"the graph does not freeze: {error!r}") from error
+        raise Bypass(fallback.announced("the graph does not freeze", repr(error))) from error
     kinds = [likely_kind(type_in(given.type)) for given in graph.inputs[len(fgraph.inputs) :]]
     return Kernel(fgraph, graph, Constants(values, kinds), record)  # type: ignore[arg-type]
 
 
 def bound_kernel(
-    fgraph: FunctionGraph, storage: Mapping[Variable, list[Any]] | None = None
+    fgraph: FunctionGraph, storage: Mapping[Variable, list[object]] | None = None
 ) -> BoundKernel | None:
     """The compiled form of a graph, or None if it has to take the stock path."""
     with report.compiling("a graph") as (record, _):

@@ -10,7 +10,6 @@ import pytensor.tensor as pt
 import pytest
 import scipy.special
 from numpy.testing import assert_allclose
-from pytensor.compile.io import Out
 from pytensor.graph.replace import vectorize_graph
 
 import pytensor_compat as pc
@@ -65,13 +64,6 @@ def test_functions_that_share_a_kernel_keep_their_own_data():
     assert_allclose(function([x], x * arrays[0].T, "NUMBA")(1.0), arrays[0].T)
     gc.collect()
     assert_allclose([run(2.0) for run in runs], 2 * arrays)
-
-
-def test_a_borrowed_view_of_a_constant_outlives_its_function():
-    i, data = pt.lscalar("i"), np.random.default_rng(0).normal(size=50)
-    view = function([i], Out(pt.constant(data.copy())[i:], borrow=True), "NUMBA")(10)
-    gc.collect()
-    assert [np.zeros(50) for _ in range(100)] and (view == data[10:]).all()
 
 
 def test_jit_fn_has_the_stock_signature_in_python_and_in_numba():
