@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from pytensor_compat.upstream.numba_layout import WORD, Kind, error_description,
 
 #: Stands for a module's name, which is the digest of its text.
 SELF = "frozen.self"
+_NOT_UNROLLED = '!{!"llvm.loop.unroll.disable"}'
 
 
 class Module:
@@ -29,6 +30,16 @@ class Module:
         self.declarations: dict[str, str] = {}
         self.globals: list[str] = []
         self._constants: dict[object, str] = {}
+        self._metadata = itertools.count()
+
+    def declare(self, name: str, returns: str, types: Iterable[str]) -> None:
+        self.declarations.setdefault(name, f'declare {returns} @"{name}"({", ".join(types)})')
+
+    def distinct(self, *items: str) -> str:
+        """New metadata that refers to itself first, as a scope or a loop's hints do."""
+        name = f"!{next(self._metadata)}"
+        self.globals.append(f"{name} = distinct !{{{', '.join([name, *items])}}}")
+        return name
 
     def constant(self, content: bytes) -> str:
         if content not in self._constants:
@@ -104,8 +115,7 @@ class Function:
     def call(self, callee: str, *arguments: str, returns: str = "void") -> str:
         """Call a function by its name, or by an operand that holds its address."""
         if not callee.startswith("%"):
-            types = ", ".join(argument.partition(" ")[0] for argument in arguments)
-            self.module.declarations.setdefault(callee, f'declare {returns} @"{callee}"({types})')
+            self.module.declare(callee, returns, (a.partition(" ")[0] for a in arguments))
             callee = f'@"{callee}"'
         instruction = f"call {returns} {callee}({', '.join(arguments)})"
         if returns != "void":
@@ -145,7 +155,22 @@ class Function:
         self.start(after)
 
     @contextlib.contextmanager
-    def counting(self, length: str) -> Iterator[str]:
+    def either(self, condition: str) -> Iterator[Callable[[], None]]:
+        """A block for when a condition holds, and then, after a call, one for when it does not."""
+        first, second, after = (self._label() for _ in range(3))
+
+        def otherwise() -> None:
+            self.do(f"br label %{after}")
+            self.start(second)
+
+        self.do(f"br i1 {condition}, label %{first}, label %{second}")
+        self.start(first)
+        yield otherwise
+        self.go_to(after)
+
+    @contextlib.contextmanager
+    def counting(self, length: str, step: int = 1, unrolled: bool = True) -> Iterator[str]:
+        """A loop from 0 up to ``length``. Unrolling is left to LLVM, or forbidden."""
         before, (head, body, tail, after) = self.block, (self._label() for _ in range(4))
         self.go_to(head)
         index = self.let(f"phi i64 [0, %{before}], [%{tail}.next, %{tail}]")
@@ -155,7 +180,8 @@ class Function:
         self.start(body)
         yield index
         self.go_to(tail)
-        self.do(f"%{tail}.next = add nuw nsw i64 {index}, 1\nbr label %{head}")
+        hints = "" if unrolled else f", !llvm.loop {self.module.distinct(_NOT_UNROLLED)}"
+        self.do(f"%{tail}.next = add nuw nsw i64 {index}, {step}\nbr label %{head}{hints}")
         self.start(after)
 
     def fail_if(self, condition: str, error: str) -> None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
-from pytensor.scalar.basic import AND, OR, Add, Mul, ScalarType
+from pytensor import config
+from pytensor.scalar.basic import AND, OR, XOR, Add, Mul, ScalarType, maximum, minimum
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 
 from frozen_graph.nodes import FrozenApply, Node, type_of
@@ -20,6 +20,8 @@ from pytensor_compat.kernels.scalars import dtype_of
 from pytensor_compat.kernels.values import Array, Number, Value, cell
 from pytensor_compat.upstream import numba_backend
 from pytensor_compat.upstream.numba_backend import Reduction
+
+_REDUCING = (Add, Mul, AND, OR, XOR, type(maximum), type(minimum))
 
 
 def _broadcasts(node: Node) -> tuple[bool, ...]:
@@ -97,7 +99,7 @@ def _elemwise(
     body: DriverBody,
     node: FrozenApply,
     inner: FrozenApply,
-    fused: Mapping[str, Any],
+    fused: Mapping[str, object],
     given: Sequence[Value],
 ) -> list[Value]:
     state, values, n_inputs = state_of(inner.op.value.thing), list(given), len(inner.inputs)
@@ -107,7 +109,14 @@ def _elemwise(
         _operands(body, inner, values, set())
         declared = list(map(dtype_of, inner.outputs))
         numbers = body.arithmetic.apply(state["scalar_op"], dtypes, declared, values)  # type: ignore[arg-type]
-        return [_as_declared(body, *pair) for pair in zip(numbers, node.outputs, strict=True)]
+        results = [_as_declared(body, *pair) for pair in zip(numbers, node.outputs, strict=True)]
+        for j, i in state["inplace_pattern"].items():
+            target, result = given[i], results[j]
+            if isinstance(target, Array) and isinstance(result, Array):
+                if target.kind.dtype == result.kind.dtype:
+                    body.code.store(result.read().argument, target.data)
+                    results[j] = target
+        return results
 
     written = sorted(j for index in indices for j in index.writes)
     into = {j: i for j, i in state["inplace_pattern"].items() if j not in written}
@@ -153,18 +162,24 @@ def fused_elemwise(body: DriverBody, node: FrozenApply, values: Sequence[Value])
 def _reduction(
     body: DriverBody, node: FrozenApply, inner: FrozenApply, value: Value
 ) -> list[Value]:
-    """Other layouts are left to Numba's code, which picks the order of its loops for them."""
     op, kind, dtype = inner.op.value.thing, value.kind, dtype_of(inner)
-    if not isinstance(op, CAReduce) or type(op.scalar_op) not in (Add, Mul, AND, OR):
+    if not isinstance(op, CAReduce) or type(op.scalar_op) not in _REDUCING:
         raise Declined
-    if not kind.ndim or not (kind.layout == "C" or kind.ndim == 1) or op.axis == ():
+    if not kind.ndim or op.axis == ():
+        raise Declined
+    # For other layouts, each release has its own order of adding.
+    if not (config.numba__fastmath or kind.layout == "C" or kind.ndim == 1):
         raise Declined
     axes = range(kind.ndim) if op.axis is None else [axis % kind.ndim for axis in op.axis]
     total = np.dtype(getattr(op, "acc_dtype", None) or dtype).name
-    if total == "bool" and type(op.scalar_op) in (AND, OR) and kind.dtype != "bool":
+    if total == "bool" and type(op.scalar_op) in (AND, OR, XOR) and kind.dtype != "bool":
         raise Declined
-    reduction = Reduction(op.scalar_op, tuple(axes), op.scalar_op.identity, total)
-    spread = (False,) * kind.ndim
+    is_extreme = type(op.scalar_op) in (type(maximum), type(minimum))
+    if is_extreme and (total != kind.dtype or total.startswith("complex")):
+        raise Declined
+    skips_nan = is_extreme and total.startswith("float") and numba_backend.extremes_skip_nan()
+    reduction = Reduction(op.scalar_op, tuple(axes), op.scalar_op.identity, total, skips_nan)
+    spread = _broadcasts(inner.inputs[0])
     output = Output(dtype, spread, reduction=reduction)
     return _run(body, Loop(None, [kind.dtype], [Operand(kind, spread)], [output]), [value], node)
 

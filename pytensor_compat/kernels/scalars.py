@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from pytensor.scalar.basic import Add, Composite, Mul
+from pytensor.scalar.basic import Add, Composite, Mul, ScalarOp
 
 from frozen_graph.nodes import FrozenConstant, Node, type_of
 from frozen_graph.payload import Payload
@@ -18,6 +17,9 @@ from pytensor_compat.kernels.machine_code import Bitcode
 from pytensor_compat.kernels.pieces import Library
 from pytensor_compat.kernels.values import Number
 from pytensor_compat.upstream.numba_layout import Kind
+
+#: A scalar op, its record or its payload.
+AnyScalarOp = ScalarOp | OpRecord | Payload
 
 
 def dtype_of(node: Node) -> str:
@@ -36,18 +38,22 @@ class Arithmetic:
     def cast(self, number: Number, dtype: str) -> Number:
         if number.kind.dtype == dtype:
             return number
-        return self._call(self.library.cast(number.kind, Kind(dtype)), [number])[0]
+        return self.call(self.library.cast(number.kind, Kind(dtype)), [number])[0]
 
-    def combine(self, op: Any, total: Number, number: Number) -> Number:
+    def combine(self, op: AnyScalarOp, total: Number, number: Number) -> Number:
         """One step of a reduction."""
         dtypes = [total.kind.dtype, number.kind.dtype]
         (result,) = self.apply(op, dtypes, dtypes[:1], [total, number])
         return self.cast(result, total.kind.dtype)
 
     def apply(
-        self, op: Any, inputs: Sequence[str], outputs: Sequence[str], numbers: Sequence[Number]
+        self,
+        op: AnyScalarOp,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        numbers: Sequence[Number],
     ) -> list[Number]:
-        """Apply an op, its record or its payload. As in Numba, a result may be wider than declared.
+        """Apply an op. As in Numba, a result may be wider than declared.
 
         Parameters
         ----------
@@ -55,7 +61,7 @@ class Arithmetic:
             The dtypes that the graph declares.
         """
         thing = op.value.thing if isinstance(op, Payload) else op
-        if class_of(thing) is Composite:
+        if isinstance(thing, OpRecord) and class_of(thing) is Composite:
             return self._composite(thing, numbers)
         if not isinstance(op, Payload):
             op = record_payload(op) if isinstance(op, OpRecord) else describe(op).payload
@@ -67,7 +73,7 @@ class Arithmetic:
                 (total,) = self.apply(op, dtypes, outputs, [total, number])
             return [total]
         piece = self.library.scalar(op, inputs, outputs, [number.kind for number in numbers])
-        return self._call(piece, numbers)
+        return self.call(piece, numbers, class_of(thing))
 
     def _composite(self, record: OpRecord, numbers: Sequence[Number]) -> list[Number]:
         assert record.body is not None
@@ -86,7 +92,10 @@ class Arithmetic:
             known.update(zip(node.outputs, results, strict=True))
         return list(map(value, graph.outputs))
 
-    def _call(self, piece: Bitcode, numbers: Sequence[Number]) -> list[Number]:
+    def call(
+        self, piece: Bitcode, numbers: Sequence[Number], op: type | None = None
+    ) -> list[Number]:
+        """Call the code of a cast, or of an op of the class ``op``."""
         code, whole = self.code, f"{{{','.join(kind.element for kind in piece.results)}}}"
         code.module.inlined[piece.name] = piece
         found = code.call(piece.name, "ptr %error", *(n.argument for n in numbers), returns=whole)

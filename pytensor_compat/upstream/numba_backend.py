@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import functools
 import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import pytensor
 from pytensor import config
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply
@@ -21,7 +24,7 @@ from pytensor.graph.op import Op
 from pytensor.link.c.op import COp, ExternalCOp, OpenMPOp
 from pytensor.scalar.basic import ScalarOp
 
-from pytensor_compat.upstream import lines
+from pytensor_compat.upstream import lines, numba_runtime
 
 _DISPATCH = "pytensor.link.numba.dispatch"
 _TABLES = {
@@ -80,8 +83,31 @@ def indices_of(state: Mapping[str, Any]) -> list[Index]:
 class Reduction(NamedTuple):
     op: ScalarOp
     axes: tuple[int, ...]
-    identity: Any
+    identity: float
     dtype: str
+    #: Whether a maximum or a minimum passes over NaN.
+    skips_nan: bool = False
+
+
+@functools.cache
+def extremes_skip_nan() -> bool:
+    """Whether ``max`` and ``min`` pass over NaN, as they do in the older releases."""
+    source = Path(pytensor.__file__).parent / "link" / "numba" / "dispatch" / "elemwise.py"
+    return "{arr} != {arr}" not in source.read_text(encoding="utf-8")
+
+
+def lanes() -> int:
+    """How many doubles a loop takes at once. 1 if the settings or the processor forbid more."""
+    processor, settings = numba_runtime.processor(), numba_runtime.settings()
+    features = processor["CPU features"].split(",")
+    if not (config.numba__fastmath and settings["LOOP_VECTORIZE"] and settings["OPT"]):
+        return 1
+    # The vector functions need a fused multiply-add, which every 64-bit ARM has.
+    if processor["target"].startswith(("aarch64", "arm64")):
+        return 4
+    if "+avx2" in features and "+fma" in features:
+        return 8
+    return 1
 
 
 def reductions_of(state: Mapping[str, Any]) -> dict[int, Reduction]:

@@ -1,79 +1,24 @@
-"""The loop around a scalar graph, with stock's shape checks, as a piece of its own."""
+"""Writes a loop that takes one element at each step."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
-from pytensor.scalar.basic import add
+from pytensor.scalar.basic import add, gt, lt, switch
 
 from pytensor_compat.kernels import runtime
 from pytensor_compat.kernels.assembly import SELF, Function, Module
-from pytensor_compat.kernels.machine_code import Code
+from pytensor_compat.kernels.loops.description import Level, Loop, Output
 from pytensor_compat.kernels.pieces import Library
 from pytensor_compat.kernels.scalars import Arithmetic
 from pytensor_compat.kernels.values import Array, Number, View
 from pytensor_compat.upstream import numba_backend
 from pytensor_compat.upstream.numba_backend import Reduction
-from pytensor_compat.upstream.numba_layout import Kind
 
 
-class Operand(NamedTuple):
-    """An argument of a loop: an input of its scalar op, an index array, or an indexed target.
-
-    Attributes
-    ----------
-    broadcasts
-        For each of the loop's axes, whether the array stays in place along it.
-    number
-        What stock's errors call it.
-    axis
-        The axis that an index array runs along, or that is indexed in another array.
-    through
-        The position of the index array by which this one is read or written.
-    """
-
-    kind: Kind
-    broadcasts: tuple[bool, ...] = ()
-    number: int = 0
-    axis: int | None = None
-    through: int | None = None
-
-
-class Output(NamedTuple):
-    """What becomes of one result of the scalar op. ``into`` is the position of an operand."""
-
-    dtype: str
-    broadcasts: tuple[bool, ...]
-    into: int | None = None
-    adds: bool = False
-    reduction: Reduction | None = None
-
-    @property
-    def axes(self) -> list[int]:
-        reduced = self.reduction.axes if self.reduction else ()
-        return [axis for axis in range(len(self.broadcasts)) if axis not in reduced]
-
-    @property
-    def kind(self) -> Kind:
-        """The kind of the new value, if there is one."""
-        dtype = np.dtype(self.reduction.dtype if self.reduction else self.dtype).name
-        is_number = self.reduction is not None and not self.axes
-        return Kind(dtype) if is_number else Kind(dtype, len(self.axes), "C")
-
-
-class Loop(NamedTuple):
-    """``op`` takes the first operands, of the declared ``dtypes``. None passes them through."""
-
-    op: Any
-    dtypes: Sequence[str]
-    operands: Sequence[Operand]
-    outputs: Sequence[Output]
-
-
-def _identity(reduction: Reduction) -> object:
+def identity_of(reduction: Reduction) -> object:
     dtype, value = np.dtype(reduction.dtype), reduction.identity
     if dtype.kind in "biu" and np.isinf(value):
         if dtype.kind == "b":
@@ -92,7 +37,7 @@ def _require_length(code: Function, found: str, expected: str, number: int, axis
         code.store(f"ptr {code.let(f'select i1 {is_one}, {errors[0]}, {errors[1]}')}", "%error")
 
 
-class _Writer:
+class ScalarWriter:
     def __init__(self, loop: Loop, library: Library) -> None:
         self.loop, self.module = loop, Module()
         self.code = code = Function(self.module, SELF, ["ptr %error"])
@@ -109,18 +54,17 @@ class _Writer:
 
     def _declare_scopes(self) -> None:
         """PyTensor ensures that an output overlaps nothing but the input that it overwrites."""
-        scopes = [f"!{j + 1}" for j in range(len(self.loop.outputs) + 1)]
-        self.module.globals.append("!0 = distinct !{!0}")
+        domain = self.module.distinct()
+        scopes = [self.module.distinct(domain) for _ in range(len(self.loop.outputs) + 1)]
         self.scopes = []
         for scope in scopes:
-            self.module.globals.append(f"{scope} = distinct !{{{scope}, !0}}")
             others = ", ".join(other for other in scopes if other != scope)
             self.scopes.append(f", !alias.scope !{{{scope}}}, !noalias !{{{others}}}")
 
     def lengths(self) -> list[str]:
         """The loop's shape, once the operands are known to agree on it."""
         code, found = self.code, []
-        for axis in range(len(self.loop.outputs[0].broadcasts)):
+        for axis in range(self.loop.ndim):
             length = None
             for i, array in self.arrays.items():
                 operand = self.loop.operands[i]
@@ -150,7 +94,7 @@ class _Writer:
         data = Array(code, kind, f"%y{j}").data if kind.is_array else code.room(kind.element)
         target = View(code, kind, data, shape, ())
         if output.reduction is not None:
-            identity = self.arithmetic.constant(kind.dtype, _identity(output.reduction))
+            identity = self.arithmetic.constant(kind.dtype, identity_of(output.reduction))
             with contextlib.ExitStack() as loops:
                 indices = [loops.enter_context(code.counting(length)) for length in shape]
                 code.store(identity.argument, target.place(indices))
@@ -169,51 +113,73 @@ class _Writer:
             indices[operand.axis] = index
         return indices
 
+    def target_position(self, j: int, counters: Sequence[str]) -> list[str]:
+        output = self.loop.outputs[j]
+        if output.into is not None:
+            return self.position(output.into, counters)
+        return ["0" if output.broadcasts[axis] else counters[axis] for axis in output.axes]
+
+    def scopes_of(self, i: int) -> str:
+        return self.scopes[self.overwritten.get(i, -1)]
+
     def read(self, i: int, counters: Sequence[str]) -> Number:
         if i not in self.arrays:
             return Number(self.loop.operands[i].kind, f"%x{i}")
-        scopes = self.scopes[self.overwritten.get(i, -1)]
-        return self.arrays[i].read(self.position(i, counters), scopes)
+        return self.arrays[i].read(self.position(i, counters), self.scopes_of(i))
+
+    def computed(self, arithmetic: Arithmetic, numbers: list[Number]) -> list[Number]:
+        loop, declared = self.loop, [output.dtype for output in self.loop.outputs]
+        if loop.op is None:
+            return numbers
+        return arithmetic.apply(loop.op, loop.dtypes, declared, numbers)
+
+    @staticmethod
+    def accumulated(
+        arithmetic: Arithmetic, output: Output, total: Number, number: Number
+    ) -> Number:
+        reduction, dtype = output.reduction, total.kind.dtype
+        if reduction is None:
+            return arithmetic.combine(add, total, number)
+        number = arithmetic.cast(number, dtype)
+        if not reduction.skips_nan:
+            return arithmetic.combine(reduction.op, total, number)
+        beats = gt if reduction.identity < 0 else lt
+        (wins,) = arithmetic.apply(beats, [dtype, dtype], ["bool"], [number, total])
+        return arithmetic.apply(switch, ["bool", dtype, dtype], [dtype], [wins, number, total])[0]
 
     def write(self, j: int, target: Array, number: Number, counters: Sequence[str]) -> None:
         output, scopes = self.loop.outputs[j], self.scopes[j]
-        if output.into is not None:
-            indices = self.position(output.into, counters)
-        else:
-            indices = ["0" if output.broadcasts[a] else counters[a] for a in output.axes]
-        if output.reduction is not None:
-            number = self.arithmetic.cast(number, target.kind.dtype)
-            number = self.arithmetic.combine(
-                output.reduction.op, target.read(indices, scopes), number
-            )
-        elif output.adds:
-            number = self.arithmetic.combine(add, target.read(indices, scopes), number)
+        indices = self.target_position(j, counters)
+        if output.accumulates:
+            number = self.accumulated(self.arithmetic, output, target.read(indices, scopes), number)
         number = self.arithmetic.cast(number, target.kind.dtype)
         self.code.do(f"store {number.argument}, ptr {target.place(indices)}{scopes}")
 
+    def length_of(self, level: Level, lengths: Sequence[str]) -> str:
+        length = lengths[level[0]]
+        for axis in level[1:]:
+            length = self.code.let(f"mul nsw i64 {length}, {lengths[axis]}")
+        return length
+
+    def write_nest(self, lengths: Sequence[str], targets: Sequence[Array]) -> None:
+        """A level's counter stands for its fastest axis, and runs on past that axis's end."""
+        counters = ["0"] * self.loop.ndim
+        with contextlib.ExitStack() as levels:
+            for level in self.loop.nest:
+                counting = self.code.counting(self.length_of(level, lengths))
+                counters[level[-1]] = levels.enter_context(counting)
+            numbers = [self.read(i, counters) for i in range(len(self.loop.dtypes))]
+            results = self.computed(self.arithmetic, numbers)
+            for j, (target, number) in enumerate(zip(targets, results, strict=True)):
+                self.write(j, target, number, counters)
+
     def write_all(self) -> None:
-        code, loop = self.code, self.loop
         for array in self.arrays.values():
             _ = array.shape
         lengths = self.lengths()
-        targets = [self.target(j, lengths) for j in range(len(loop.outputs))]
-        with contextlib.ExitStack() as loops:
-            counters = [loops.enter_context(code.counting(length)) for length in lengths]
-            numbers = [self.read(i, counters) for i in range(len(loop.dtypes))]
-            if loop.op is not None:
-                declared = [output.dtype for output in loop.outputs]
-                numbers = self.arithmetic.apply(loop.op, loop.dtypes, declared, numbers)
-            for j, (target, number) in enumerate(zip(targets, numbers, strict=True)):
-                self.write(j, target, number, counters)
+        targets = [self.target(j, lengths) for j in range(len(self.loop.outputs))]
+        self.write_nest(lengths, targets)
         for j, target in enumerate(targets):
             if not target.kind.is_array:
-                code.store(target.read().argument, f"%y{j}")
-        code.end()
-
-
-def piece_for(loop: Loop, library: Library) -> Code:
-    """It takes the operands, and gives the outputs that do not go into one of them."""
-    writer = _Writer(loop, library)
-    writer.write_all()
-    results = [output.kind for output in loop.outputs if output.into is None]
-    return library.assembled(writer.module, results, effort=3)
+                self.code.store(target.read().argument, f"%y{j}")
+        self.code.end()

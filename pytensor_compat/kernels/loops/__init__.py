@@ -1,0 +1,26 @@
+"""The loop around a scalar graph, with stock's shape checks, as a piece of its own.
+
+A `Loop` is data. The functions in `schedules` choose the order of its axes, collapse them, and
+give it lanes. A writer then emits what it says.
+"""
+
+from __future__ import annotations
+
+from pytensor_compat.kernels.loops import schedules
+from pytensor_compat.kernels.loops.description import Loop, Operand, Output
+from pytensor_compat.kernels.loops.scalar_writer import ScalarWriter
+from pytensor_compat.kernels.loops.vector_writer import VectorWriter
+from pytensor_compat.kernels.machine_code import Code
+from pytensor_compat.kernels.pieces import Library
+
+__all__ = ["Loop", "Operand", "Output", "piece_for"]
+
+
+def piece_for(loop: Loop, library: Library) -> Code:
+    """It takes the operands, and gives the outputs that do not go into one of them."""
+    loop = schedules.vectorised(schedules.collapsed(schedules.ordered(loop)), library)
+    writer = (VectorWriter if loop.lanes > 1 else ScalarWriter)(loop, library)
+    writer.write_all()
+    results = [output.kind for output in loop.outputs if output.into is None]
+    # Only the highest effort runs LLVM's own vectoriser, which a loop with lanes has no use for.
+    return library.assembled(writer.module, results, effort=2 if loop.lanes > 1 else 3)

@@ -1,0 +1,196 @@
+"""Writes a loop whose innermost level takes a vector of elements at each step.
+
+The arithmetic is written once. Only the reads and writes differ for the last, partial vector, so
+an element's result does not depend on where it lies, and LLVM has no second copy to compile.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from pytensor_compat.kernels.loops.lanes import Vector, VectorArithmetic
+from pytensor_compat.kernels.loops.scalar_writer import ScalarWriter, identity_of
+from pytensor_compat.kernels.loops.vectors import Term
+from pytensor_compat.kernels.values import Array, Number
+from pytensor_compat.upstream.numba_layout import Kind
+
+
+class _Span(NamedTuple):
+    """The elements of one step: where they start, and how many. A whole vector has no mask."""
+
+    counters: Sequence[str]
+    arithmetic: VectorArithmetic
+    mask: Term | None
+
+
+class VectorWriter(ScalarWriter):
+    @property
+    def axis(self) -> int:
+        return self.loop.nest[-1][-1]
+
+    def _arithmetic(self, count: str = "") -> VectorArithmetic:
+        return VectorArithmetic(self.code, self.arithmetic.library, self.loop.lanes, count)
+
+    def _whole_or_partial(
+        self, counters: Sequence[str], count: str, write: Callable[[_Span], None]
+    ) -> None:
+        code, lanes = self.code, self.loop.lanes
+        is_whole = code.let(f"icmp eq i64 {count}, {lanes}")
+        with code.either(is_whole) as otherwise:
+            write(_Span(counters, self._arithmetic(), None))
+            otherwise()
+            arithmetic = self._arithmetic(count)
+            limit = arithmetic.vectors.spread("i32", code.let(f"trunc i64 {count} to i32"))
+            numbers = ", ".join(f"i32 {lane}" for lane in range(lanes))
+            mask = arithmetic.vectors.let("i1", f"icmp ugt {limit}, <{numbers}>")
+            write(_Span(counters, arithmetic, mask))
+
+    @contextlib.contextmanager
+    def _each_lane(self, span: _Span) -> Iterator[tuple[str, list[str]]]:
+        """A lane's number, and its element's counters."""
+        with self.code.counting(span.arithmetic.count, unrolled=span.mask is None) as lane:
+            counters = list(span.counters)
+            counters[self.axis] = self.code.let(f"add i64 {counters[self.axis]}, {lane}")
+            yield lane, counters
+
+    def _load(self, span: _Span, element: str, place: str, scopes: str) -> str:
+        code, vectors = self.code, span.arithmetic.vectors
+        type_ = vectors.type(element)
+        if span.mask is None:
+            return code.let(f"load {type_}, ptr {place}, align 1{scopes}")
+        callee = f"llvm.masked.load.{vectors.name(element)}.p0"
+        code.module.declare(callee, type_, ["ptr", "i32", vectors.type("i1"), type_])
+        arguments = f"ptr {place}, i32 1, {span.mask}, {type_} zeroinitializer"
+        return code.let(f"call {type_} @{callee}({arguments}){scopes}")
+
+    def _store(self, span: _Span, term: Term, place: str, scopes: str) -> None:
+        code, vectors = self.code, span.arithmetic.vectors
+        if span.mask is None:
+            code.do(f"store {term}, ptr {place}, align 1{scopes}")
+            return
+        callee = f"llvm.masked.store.{vectors.name(term.element)}.p0"
+        types = [vectors.type(term.element), "ptr", "i32", vectors.type("i1")]
+        code.module.declare(callee, "void", types)
+        code.do(f"call void @{callee}({term}, ptr {place}, i32 1, {span.mask}){scopes}")
+
+    def _read_lanes(self, i: int, span: _Span) -> str:
+        element, arithmetic = self.loop.operands[i].kind.element, span.arithmetic
+        if self.loop.operands[i].walk.is_contiguous(self.axis):
+            place = self.arrays[i].place(self.position(i, span.counters))
+            return self._load(span, element, place, self.scopes_of(i))
+        place = arithmetic.on_stack(Term(arithmetic.vectors, element, "zeroinitializer"))
+        with self._each_lane(span) as (lane, counters):
+            self.code.store(self.read(i, counters).argument, arithmetic.lane(element, place, lane))
+        return arithmetic.from_stack(element, place)
+
+    def _write_lanes(self, j: int, target: Array, number: Number, span: _Span) -> None:
+        output, arithmetic, kind = self.loop.outputs[j], span.arithmetic, number.kind
+        if not self.loop.walk_of(output).is_contiguous(self.axis) or (
+            # The next read of a total would wait long for a masked store.
+            output.accumulates and span.mask is not None
+        ):
+            place = arithmetic.on_stack(arithmetic.term(number))
+            with self._each_lane(span) as (lane, counters):
+                single = self.code.load(kind.element, arithmetic.lane(kind.element, place, lane))
+                self.write(j, target, Number(kind, single), counters)
+            return
+        place, kind = target.place(self.target_position(j, span.counters)), Kind(target.kind.dtype)
+        if output.accumulates:
+            total = Vector(kind, self._load(span, kind.element, place, self.scopes[j]))
+            number = self.accumulated(arithmetic, output, total, number)
+        term = arithmetic.term(arithmetic.cast(number, kind.dtype))
+        self._store(span, term, place, self.scopes[j])
+
+    def _add_lanes(self, j: int, place: str, number: Number, span: _Span) -> None:
+        output, arithmetic = self.loop.outputs[j], span.arithmetic
+        kind = Kind(output.kind.dtype)
+        before = Vector(kind, arithmetic.from_stack(kind.element, place))
+        after = arithmetic.term(self.accumulated(arithmetic, output, before, number))
+        if span.mask is not None:
+            after = span.mask.choose(after, arithmetic.term(before))
+        self.code.do(f"store {after}, ptr {place}, align 1")
+
+    def _across_lanes(self, total: Vector, combine: Callable[..., Number]) -> Number:
+        """Combine a vector's halves until one number is left."""
+        code, library, kind = self.code, self.arithmetic.library, total.kind
+        lanes, operand = self.loop.lanes, total.operand
+        while lanes > 1:
+            whole, lanes = f"<{lanes} x {kind.element}>", lanes // 2
+            halves = []
+            for start in (0, lanes):
+                order = ", ".join(f"i32 {start + lane}" for lane in range(lanes))
+                half = f"shufflevector {whole} {operand}, {whole} poison, <{lanes} x i32> <{order}>"
+                halves.append(Vector(kind, code.let(half)))
+            operand = combine(VectorArithmetic(code, library, lanes), *halves).operand
+        return Number(kind, code.let(f"extractelement <1 x {kind.element}> {operand}, i64 0"))
+
+    @contextlib.contextmanager
+    def _totalling(self, j: int, target: Array, counters: Sequence[str]) -> Iterator[str]:
+        """The place of a total for each lane. They are joined into the target at the end."""
+        output, arithmetic = self.loop.outputs[j], self._arithmetic()
+        assert output.reduction is not None
+        identity = arithmetic.constant(target.kind.dtype, identity_of(output.reduction))
+        yield (place := arithmetic.on_stack(arithmetic.term(identity)))
+        totals = Vector(identity.kind, arithmetic.from_stack(identity.kind.element, place))
+        total = self._across_lanes(totals, lambda a, *pair: self.accumulated(a, output, *pair))
+        self.write(j, target, total, counters)
+
+    def _depth_of_totals(self, j: int) -> int | None:
+        """The level from which on an output is reduced to one element, if there is one."""
+        output, nest = self.loop.outputs[j], self.loop.nest
+        moving = self.loop.walk_of(output).axes
+        if output.reduction is None or self.axis in moving:
+            return None
+        return max((d + 1 for d, level in enumerate(nest) if level[-1] in moving), default=0)
+
+    def write_nest(self, lengths: Sequence[str], targets: Sequence[Array]) -> None:
+        code, loop = self.code, self.loop
+        counters, totals = ["0"] * loop.ndim, {}
+        with contextlib.ExitStack() as levels:
+            for depth, level in enumerate(loop.nest):
+                for j, target in enumerate(targets):
+                    if self._depth_of_totals(j) == depth:
+                        totalling = self._totalling(j, target, list(counters))
+                        totals[j] = levels.enter_context(totalling)
+                length = self.length_of(level, lengths)
+                step = loop.lanes if level is loop.nest[-1] else 1
+                counting = code.counting(length, step, unrolled=False)
+                counters[level[-1]] = levels.enter_context(counting)
+            rest = code.let(f"sub i64 {length}, {counters[self.axis]}")
+            count = code.call("llvm.umin.i64", f"i64 {rest}", f"i64 {loop.lanes}", returns="i64")
+            self._step(counters, count, targets, totals)
+
+    def _step(
+        self, counters: Sequence[str], count: str, targets: Sequence[Array], totals: dict[int, str]
+    ) -> None:
+        code, loop, arithmetic = self.code, self.loop, self._arithmetic(count)
+        inputs = [operand.kind for operand in loop.operands[: len(loop.dtypes)]]
+        places = {
+            i: code.room(arithmetic.vectors.type(kind.element))
+            for i, kind in enumerate(inputs)
+            if self.axis in loop.operands[i].walk.axes
+        }
+
+        def read(span: _Span) -> None:
+            for i, place in places.items():
+                type_ = arithmetic.vectors.type(inputs[i].element)
+                code.do(f"store {type_} {self._read_lanes(i, span)}, ptr {place}, align 1")
+
+        def write(span: _Span) -> None:
+            for j, (target, number) in enumerate(zip(targets, results, strict=True)):
+                if j in totals:
+                    self._add_lanes(j, totals[j], number, span)
+                else:
+                    self._write_lanes(j, target, number, span)
+
+        self._whole_or_partial(counters, count, read)
+        numbers = [
+            Vector(Kind(kind.dtype), arithmetic.from_stack(kind.element, places[i]))
+            if i in places
+            else self.read(i, counters)
+            for i, kind in enumerate(inputs)
+        ]
+        results = self.computed(arithmetic, numbers)
+        self._whole_or_partial(counters, count, write)

@@ -1,0 +1,99 @@
+"""Loops with lanes, against NumPy and stock, at lengths around a vector's."""
+
+import itertools
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from pytensor.compile.mode import Mode
+
+import pytensor_compat as pc
+from pytensor_compat.kernels.pieces import Library
+from tests.support import PY, last_steps
+
+LENGTHS = (0, 1, 3, 7, 8, 9, 16, 17, 31, 33, 70)
+LAYOUTS = (np.asarray, np.asfortranarray, lambda array: np.repeat(array, 2, axis=-1)[..., ::2])
+M, V, J = pt.dmatrix("m"), pt.dvector("v"), pt.lvector("j")
+
+
+def compiled(inputs, outputs, mode="NUMBA"):
+    return pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore")
+
+
+def by_python(inputs, outputs):
+    return compiled(inputs, outputs, Mode(PY.linker, None))
+
+
+def assert_is_ours():
+    assert last_steps()["kernel"].outcome != "bypass", pc.explain()[-1]
+
+
+@pytest.fixture
+def no_numba_nodes(monkeypatch):
+    """A node that is left to Numba then fails the kernel."""
+    monkeypatch.delattr(Library, "node")
+
+
+GRAPHS = {
+    "totals": lambda: [(e := pt.exp(M * V)).sum(), e.sum(0), e.sum(1), (e > 1).all(1), e.prod(1)],
+    "gathers": lambda: [pt.log1p(V[J] ** 2).sum(), pt.exp(M[:, J]) * V],
+    "scatters": lambda: [V[J].inc(pt.exp(V)), V[J].set(pt.tanh(V)), M[:, J].inc(pt.exp(M))],
+    "one scalar op among others": lambda: [pt.exp(pt.sin(V)) + J // 3, pt.gammaln(V * 3).sum()],
+}
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_every_length_and_layout_gives_the_graphs_values(name):
+    expected = by_python([M, V, J], GRAPHS[name]())
+    pc.install()
+    run, rng = compiled([M, V, J], GRAPHS[name]()), np.random.default_rng(0)
+    for length, layout in itertools.product(LENGTHS, LAYOUTS):
+        indices = rng.integers(-length, length or 1, length)
+        given = rng.normal(size=(3, length)), rng.normal(size=length), indices
+        for found, right in zip(run(*map(layout, given)), expected(*given), strict=True):
+            assert_allclose(found, right, rtol=1e-12, strict=True)
+        assert_is_ours()
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int8"])
+def test_reductions_need_no_numba_in_any_layout(dtype, no_numba_nodes):
+    x = pt.tensor3(dtype=dtype)
+    outputs = [x.sum((0, 2)), x.max(), x.max(1), x.min(2)]
+    expected = by_python([x], outputs)
+    pc.install()
+    run, rng = compiled([x], outputs), np.random.default_rng(0)
+    for length, layout in itertools.product(LENGTHS[1:], LAYOUTS):
+        given = rng.normal(0, 30, (2, 3, length)).astype(dtype)
+        for found, right in zip(run(layout(given)), expected(given), strict=True):
+            assert_allclose(found, right, rtol=1e-12, strict=True)
+        assert_is_ours()
+
+
+def test_extremes_treat_nan_and_empty_arrays_as_stock_does():
+    values = np.arange(20.0)
+    cases = [values[:0], values * np.nan, *(np.where(values == k, np.nan, values) for k in (0, 19))]
+
+    def results():
+        run = compiled([V], [V.max(), pt.math.Min(None)(V)])
+        return list(map(run, cases))
+
+    expected = results()
+    pc.install()
+    assert_array_equal(results(), expected)
+
+
+def test_without_fastmath_a_sum_keeps_its_order_and_exp_is_the_scalar_one():
+    values = np.random.default_rng(0).normal(size=1000)
+
+    def results():
+        with pytensor.config.change_flags(numba__fastmath=False):
+            return compiled([V], [pt.exp(V), pt.exp(V).sum()])(values)
+
+    expected = results()
+    pc.install()
+    each, total = results()
+    assert_array_equal(each, expected[0])
+    assert total == np.cumsum(each)[-1]
+    assert_is_ours()
