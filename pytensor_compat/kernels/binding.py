@@ -132,6 +132,7 @@ class Binding:
                 port |= {Port.CLASS: id(np.ndarray), Port.DTYPE: id(dtype), Port.NDIM: kind.ndim}
                 port |= {Port.CHAR: ord(dtype.char), Port.MASK: mask | ALIGNED}
                 port[Port.FLAGS] = flags | ALIGNED
+                port[Port.WRITEABLE] = 1
             ports.append([port.get(word, 0) for word in Port][: Port.END])
         return ports
 

@@ -2,17 +2,34 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar.basic import ScalarOp, ScalarType
-from pytensor.tensor.basic import Alloc, Join, MakeVector, ScalarFromTensor, TensorFromScalar
+from pytensor.scan.op import Scan
+from pytensor.tensor.basic import (
+    Alloc,
+    AllocEmpty,
+    ARange,
+    ExtractDiag,
+    Eye,
+    Join,
+    MakeVector,
+    Nonzero,
+    ScalarFromTensor,
+    Split,
+    TensorFromScalar,
+)
+from pytensor.tensor.blas import BatchedDot
+from pytensor.tensor.blockwise import BlockwiseWithCoreShape
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.shape import Shape_i, SpecifyShape
-from pytensor.tensor.subtensor import Subtensor
+from pytensor.tensor.math import Dot
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.signal.conv import Convolve1d
+from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 from pytensor.tensor.type import TensorType
 
 from frozen_graph.graph import FrozenFunctionGraph
@@ -20,15 +37,26 @@ from frozen_graph.nodes import FrozenApply, FrozenConstant, Node
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import data_in, type_in
 from pytensor_compat.conversion.provenance import package_of
-from pytensor_compat.kernels import elementwise, runtime, views
+from pytensor_compat.kernels import (
+    batch_loop,
+    constructors,
+    convolution,
+    elementwise,
+    matrix_products,
+    runtime,
+    scan_loop,
+    subtensors,
+    triangular,
+    views,
+)
 from pytensor_compat.kernels.body import DriverBody, offsets
 from pytensor_compat.kernels.machine_code import Code, Fresh
 from pytensor_compat.kernels.pieces import Declined, Library, Verdict
 from pytensor_compat.kernels.program import Perform, Program
 from pytensor_compat.kernels.values import Array, Value, View, value_at
-from pytensor_compat.upstream import lines, numba_backend
+from pytensor_compat.upstream import lines, numba_backend, numba_ops
 from pytensor_compat.upstream.numba_backend import Route
-from pytensor_compat.upstream.numba_layout import Kind
+from pytensor_compat.upstream.numba_layout import GENERATOR, Kind
 
 Writer = Callable[[DriverBody, FrozenApply, Sequence[Value]], list[Value]]
 
@@ -47,11 +75,34 @@ WRITERS: dict[type, Writer] = {
     CheckAndRaise: views.check,
     Subtensor: views.subtensor,
     **dict.fromkeys(numba_backend.SCALAR_SUBTENSORS, views.scalar_subtensor),
-    Alloc: views.filled,
-    MakeVector: views.vector,
-    Join: views.join,
-    **dict.fromkeys(numba_backend.SCALARIZED_JOINS, views.vector),
+    TypeCastingOp: views.identity,
+    Reshape: views.reshape,
+    Split: views.split,
+    ExtractDiag: views.diagonal,
+    Alloc: constructors.filled,
+    AllocEmpty: constructors.empty,
+    ARange: constructors.arange,
+    DeepCopyOp: constructors.deep_copy,
+    Eye: constructors.eye,
+    Nonzero: constructors.nonzero,
+    Shape: constructors.shape_vector,
+    MakeVector: constructors.vector,
+    Join: constructors.join,
+    **dict.fromkeys(numba_backend.SCALARIZED_JOINS, constructors.vector),
+    IncSubtensor: subtensors.update,
+    **dict.fromkeys(lines.ARRAY_READS, subtensors.gather),
+    **dict.fromkeys(lines.ARRAY_WRITES, subtensors.scatter),
+    Dot: matrix_products.dot,
+    BatchedDot: matrix_products.dot,
+    numba_ops.Cholesky: triangular.cholesky,
+    numba_ops.CholeskySolve: triangular.cholesky_solve,
+    numba_ops.SolveTriangular: triangular.solve_triangular,
+    Convolve1d: convolution.convolve,
+    Scan: scan_loop.scan,
+    BlockwiseWithCoreShape: batch_loop.blockwise,
 }
+#: `explain` tells when one of these is left to Numba.
+_LOOPS = {scan_loop.scan: "a Scan", batch_loop.blockwise: "a Blockwise"}
 
 
 def _writer_of(cls: type) -> Writer | None:
@@ -70,12 +121,11 @@ def _is_built_in(node: Node) -> bool:
     )
 
 
-class _Driver(DriverBody):
-    def __init__(self, library: Library, table_words: int) -> None:
-        super().__init__(library)
-        self.live: list[Fresh | Perform] = []
-        self._table_words = table_words
+def _may_hold_arrays(kind: Kind) -> bool:
+    return kind.layout == "other" and kind.dtype != GENERATOR.dtype
 
+
+class _Driver(DriverBody):
     def _constant(self, node: FrozenConstant) -> Value:
         type_, data = type_in(node.type), data_in(node.data)
         if isinstance(type_, ScalarType):
@@ -99,53 +149,53 @@ class _Driver(DriverBody):
 
         for node in graph.nodes:
             given = [value(operand) for operand in node.inputs if not _is_built_in(operand)]
-            results = self._node(node, given)
+            results = self.node(node, given)
             known.update(zip(node.outputs, results, strict=True))
-            self.used([*given, *results])
+            self.done([*given, *results])
         return list(map(value, graph.outputs))
 
-    def _node(self, node: FrozenApply, given: list[Value]) -> list[Value]:
+    def node(self, node: FrozenApply, given: Sequence[Value]) -> list[Value]:
         thing, library = node.op.value.thing, self.library
         cls = class_of(thing)
         built_in = {i: c for i, c in enumerate(node.inputs) if _is_built_in(c)}
         if writer := _writer_of(cls):
-            if not library.provenance.of_op(node.op).is_users:
-                with contextlib.suppress(Declined):
-                    return writer(self, node, given)
+            try:
+                if library.provenance.of_op(node.op).is_users:
+                    raise Declined("it holds code of your own")
+                return writer(self, node, given)
+            except Declined as reason:
+                if writer in _LOOPS:
+                    why = str(reason) or "one of its values is not an array"
+                    self.notes.append(f"{_LOOPS[writer]} is left to Numba: {why}")
         elif issubclass(cls, OpFromGraph) and not built_in and library.route(node.op) is Route.BODY:
             return self.graph(thing.body.graph, [lambda v=v: v for v in given])
         types = [type_in(type_) for type_ in node.types]
         may_perform = all(type(type_) is TensorType for type_ in types)
         found = library.node(node, [value.kind for value in given], built_in, may_perform)  # type: ignore[arg-type]
-        if isinstance(found, Code):
-            return self.call(found, given)
-        # Python code may hold on to an array, so it gets none that lives on the stack.
+        if isinstance(found, Code) and not any(map(_may_hold_arrays, found.results)):
+            return self.call(found, given, foreign=True)
+        # Python code or a sparse matrix may hold on to an array, so it gets none from the stack.
         kinds = [value.kind for value in given]
         if found is Verdict.PERFORM:
             outputs = [Kind(type_.dtype, type_.ndim, "C") for type_ in types]
             mutable = library.mutable_node(node, built_in)  # type: ignore[arg-type]
             return self._perform(Perform(mutable, tuple(built_in), kinds, outputs), given)
-        assert isinstance(found, Fresh)
-        places = self.reserve(kinds)
+        assert not isinstance(found, Verdict)
+        places = self.reserve(kinds, foreign=True)
         for value, place in zip(given, places, strict=True):
             self.keep(value, place)
         kept = self.received(kinds, places)
-        results = self.call(found.code, kept, self._live(found))
-        self.used(kept)
-        return results
+        if isinstance(found, Fresh):
+            return self.call(found.code, kept, self.address_of(found), foreign=True)
+        return self.call(found, kept, foreign=True)
 
-    def _live(self, part: Fresh | Perform) -> str:
-        """What belongs to one function alone is in its table, so that the driver can be shared."""
-        self.live.append(part)
-        return self.code.load("ptr", "%table", self._table_words + len(self.live) - 1)
-
-    def _perform(self, perform: Perform, given: list[Value]) -> list[Value]:
+    def _perform(self, perform: Perform, given: Sequence[Value]) -> list[Value]:
         code, starts = self.code, offsets(perform.inputs)
         frame = code.room(f"[{starts[-1]} x i64]")
         for value, start in zip(given, starts, strict=False):
             self.keep(value, code.word(frame, start))
-        places = self.reserve(perform.outputs)
-        call = self._live(perform)
+        places = self.reserve(perform.outputs, foreign=True)
+        call = self.address_of(perform)
         code.call(runtime.PERFORM, "ptr %error", f"ptr {call}", f"ptr {frame}", f"ptr {places[0]}")
         return self.received(perform.outputs, places)
 
@@ -185,4 +235,5 @@ def assemble(
     conversions = {kind: library.conversions(kind) for kind in passed if not kind.is_array}
     shared, raising = library.runtime()
     called = (shared, *driver.module.called.values())
-    return Program(own, raising, called, conversions, arguments, tuple(driver.live))
+    live, notes = tuple(driver.live), tuple(dict.fromkeys(driver.notes))
+    return Program(own, raising, called, conversions, arguments, live, notes)

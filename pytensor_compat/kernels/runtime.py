@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import enum
 import functools
-
-import numpy as np
+from collections.abc import Sequence
 
 from pytensor_compat.kernels.assembly import Function, Module
 from pytensor_compat.upstream import numba_layout as layout
+from pytensor_compat.upstream import object_layout
 
 NAME = "frozen.runtime"
 ALLOCATE, KEEP, RELEASE, RELEASE_ALL, PERFORM, ENTER, COMPLAIN = (
@@ -22,19 +22,13 @@ ARRAY, FORGET = f"{NAME}.array", f"{NAME}.forget"
 
 #: The words of a port.
 Port = enum.IntEnum(
-    "Port", "OFFSET CLASS UNBOX BOX RELEASE NDIM CHAR MASK FLAGS DTYPE END", start=0
+    "Port", "OFFSET CLASS UNBOX BOX RELEASE NDIM CHAR MASK FLAGS DTYPE WRITEABLE END", start=0
 )
 #: The words of a call. ``PYTHON`` takes the arguments that the ports refuse, or is ``perform``.
 Call = enum.IntEnum(
     "Call", "INPUTS N_INPUTS OUTPUTS N_OUTPUTS WORDS DRIVER TABLE PYTHON RAISE", start=0
 )
 
-# The words of NumPy's array and dtype objects, and of a tuple and a bytes object.
-_HEAD = object.__basicsize__ // layout.WORD
-_CLASS, _NDIM, _DTYPE, _FLAGS = _HEAD - 1, _HEAD + 1, _HEAD + 5, _HEAD + 6
-_CHAR, _BYTE_ORDER = (_HEAD + 1) * layout.WORD + 1, (_HEAD + 1) * layout.WORD + 2
-_SWAPPED = ord(np.dtype(float).newbyteorder().byteorder)
-_ITEMS = tuple.__basicsize__ // layout.WORD
 _RAISED = f"ptr inttoptr (i64 {layout.PYTHON_ERROR} to ptr)"
 
 
@@ -50,8 +44,9 @@ def _lengths_and_strides(f: Function, array: str) -> tuple[str, str]:
 
 
 def _allocate(module: Module) -> None:
-    """Complete an array whose shape and item size are filled in."""
+    """Complete an array whose shape and item size are filled in, and release its old memory."""
     f = Function(module, ALLOCATE, ["ptr %error", "ptr %array", "i64 %ndim", "i1 %fortran"])
+    f.call(RELEASE, "ptr %array")
     itemsize, size = f.load("i64", "%array", layout.ITEMSIZE), f.room("i64")
     lengths, strides = _lengths_and_strides(f, "%array")
     f.store(f"i64 {itemsize}", size)
@@ -134,7 +129,7 @@ def _array_conversions(module: Module) -> None:
         "ptr %array",
         f"ptr {f.load('ptr', '%port', Port.CLASS)}",
         f"i32 {f.let('trunc i64 ' + f.load('i64', '%port', Port.NDIM) + ' to i32')}",
-        "i32 1",
+        f"i32 {f.let('trunc i64 ' + f.load('i64', '%port', Port.WRITEABLE) + ' to i32')}",
         f"ptr {f.load('ptr', '%port', Port.DTYPE)}",
         returns="ptr",
     )
@@ -180,7 +175,7 @@ def _frames(module: Module) -> None:
             left = f.let(f"sub i64 {f.let('sub i64 %count, 1')}, {i}")
             f.call(f"{NAME}.drop", f"ptr {f.word(port, Port.END)}", f"i64 {left}", "ptr %frame")
             f.call("Py_DecRef", f"ptr {boxed}")
-        f.store(f"ptr {thing}", f.word(boxed, _ITEMS), i)
+        f.store(f"ptr {thing}", f.word(boxed, object_layout.ITEMS), i)
     f.do(f"ret ptr {boxed}")
 
 
@@ -198,17 +193,20 @@ def _accepts(module: Module) -> None:
     with f.counting("%count") as i:
         port = f.word("%ports", f.let(f"mul i64 {i}, {Port.END}"))
         thing, cls = f.load("ptr", "%objects", i), f.load("ptr", port, Port.CLASS)
-        refuse_unless(f"icmp eq ptr {f.load('ptr', thing, _CLASS)}, {cls}")
+        refuse_unless(f"icmp eq ptr {f.load('ptr', thing, object_layout.CLASS)}, {cls}")
         with f.when(f.let(f"icmp ne ptr {f.load('ptr', port, Port.DTYPE)}, null")):
-            ndim, flags = (widened("i32", f.word(thing, word)) for word in (_NDIM, _FLAGS))
-            dtype, mask = f.load("ptr", thing, _DTYPE), f.load("i64", port, Port.MASK)
+            ndim, flags = (
+                widened("i32", f.word(thing, word))
+                for word in (object_layout.NDIM, object_layout.FLAGS)
+            )
+            dtype, mask = f.load("ptr", thing, object_layout.DTYPE), f.load("i64", port, Port.MASK)
             char, order = (
                 widened("i8", f.let(f"getelementptr i8, ptr {dtype}, i64 {byte}"))
-                for byte in (_CHAR, _BYTE_ORDER)
+                for byte in (object_layout.CHAR, object_layout.BYTE_ORDER)
             )
             refuse_unless(f"icmp eq i64 {ndim}, {f.load('i64', port, Port.NDIM)}")
             refuse_unless(f"icmp eq i64 {char}, {f.load('i64', port, Port.CHAR)}")
-            refuse_unless(f"icmp ne i64 {order}, {_SWAPPED}")
+            refuse_unless(f"icmp ne i64 {order}, {object_layout.SWAPPED}")
             flags = f.let(f"and i64 {flags}, {mask}")
             refuse_unless(f"icmp eq i64 {flags}, {f.load('i64', port, Port.FLAGS)}")
     f.do("ret i1 1")
@@ -226,7 +224,9 @@ def _sides(f: Function, call: str) -> tuple[list[str], list[str]]:
 def _enter(module: Module) -> None:
     """A function for Python. Its ``self`` is a tuple that starts with the address of a call."""
     f = Function(module, ENTER, ["ptr %self", "ptr %objects", "i64 %count"], "ptr")
-    call = f.call("PyLong_AsVoidPtr", f"ptr {f.load('ptr', '%self', _ITEMS)}", returns="ptr")
+    call = f.call(
+        "PyLong_AsVoidPtr", f"ptr {f.load('ptr', '%self', object_layout.ITEMS)}", returns="ptr"
+    )
     (inputs, outputs), error = _sides(f, call), f.room("ptr")
     with f.when(f.let(f"icmp eq {inputs[1]}, %count")):
         with f.when(f.call(f"{NAME}.accepts", *inputs, "ptr %objects", returns="i1")):
@@ -261,7 +261,7 @@ def _perform(module: Module) -> None:
         found = f.call("PyObject_CallObject", f"ptr {function}", f"ptr {given}", returns="ptr")
         f.call("Py_DecRef", f"ptr {given}")
         with f.when(f.let(f"icmp ne ptr {found}, null")):
-            objects = f"ptr {f.word(found, _ITEMS)}"
+            objects = f"ptr {f.word(found, object_layout.ITEMS)}"
             with f.when(f.call(f"{NAME}.unbox", *outputs, "ptr %results", objects, returns="i1")):
                 f.store("ptr null", "%error")
             f.call("Py_DecRef", f"ptr {found}")
@@ -301,10 +301,23 @@ def module() -> Module:
     return made
 
 
-def allocate(f: Function, address: str, kind: layout.Kind, shape: list[str]) -> None:
-    """Have a new array described at ``address``."""
-    f.store(f"i64 {kind.itemsize}", address, layout.ITEMSIZE)
-    for axis, length in enumerate(shape):
-        f.store(f"i64 {length}", address, layout.SHAPE + axis)
-    f.call(ALLOCATE, "ptr %error", f"ptr {address}", f"i64 {kind.ndim}", "i1 0")
-    f.stop_on_error()
+def allocate(f: Function, address: str, kind: layout.Kind, shape: Sequence[str]) -> None:
+    """Have an array of this shape described at ``address``, whose meminfo is null or valid.
+
+    One that an earlier step left there is used again, unless something else refers to it.
+    """
+    meminfo, is_missing = f.load("ptr", address, layout.MEMINFO), f.room("i1")
+    f.store("i1 1", is_missing)
+    with f.when(f.let(f"icmp ne ptr {meminfo}, null")):
+        differs = f.let(f"icmp ne i64 {f.load('i64', meminfo, layout.REFERENCES)}, 1")
+        for axis, length in enumerate(shape):
+            other = f.let(f"icmp ne i64 {f.load('i64', address, layout.SHAPE + axis)}, {length}")
+            differs = f.let(f"or i1 {differs}, {other}")
+        f.store(f"i1 {differs}", is_missing)
+    with f.when(f.load("i1", is_missing)):
+        f.store(f"i64 {kind.itemsize}", address, layout.ITEMSIZE)
+        for axis, length in enumerate(shape):
+            f.store(f"i64 {length}", address, layout.SHAPE + axis)
+        order = f"i64 {kind.ndim}", f"i1 {int(kind.layout == 'F')}"
+        f.call(ALLOCATE, "ptr %error", f"ptr {address}", *order)
+        f.stop_on_error()

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pytensor_compat.kernels.assembly import Function
+from pytensor_compat.kernels.pieces import Declined
 from pytensor_compat.upstream import numba_layout as layout
 from pytensor_compat.upstream.numba_layout import Kind
 
 INDEX = Kind("int64")
+
+
+def product(code: Function, factors: Iterable[str]) -> str:
+    total = "1"
+    for factor in factors:
+        if factor != "1":
+            total = factor if total == "1" else code.let(f"mul i64 {total}, {factor}")
+    return total
 
 
 class Number(NamedTuple):
@@ -50,11 +59,14 @@ class Array:
     owner
         The address of the description that holds the reference to the array's memory, if that
         is the driver's to release.
+    dense
+        How many of the last axes are known to be laid out as in C, without gaps.
     """
 
     def __init__(self, code: Function, kind: Kind, address: str, owner: str | None = None) -> None:
         self.code, self.kind, self.owner = code, kind, owner
         self._address = address
+        self.dense = kind.ndim if kind.layout == "C" else 0
 
     @functools.cached_property
     def data(self) -> str:
@@ -78,6 +90,11 @@ class Array:
     @property
     def argument(self) -> str:
         return f"ptr {self.address}"
+
+    @property
+    def is_single(self) -> bool:
+        """Whether it is known to have one element."""
+        return all(length == "1" for length in self.shape)
 
     def references(self) -> list[str]:
         """The meminfo and the parent."""
@@ -112,6 +129,33 @@ class Array:
         operand = self.code.let(f"load {self.kind.element}, ptr {self.place(indices)}{scopes}")
         return Number(Kind(self.kind.dtype), operand)
 
+    def part(self, data: str, shape: Sequence[str], strides: Sequence[str], dense: int = 0) -> View:
+        """A view of the same memory."""
+        kind = Kind(self.kind.dtype, len(shape), "C" if dense >= len(shape) else "A")
+        view = View(self.code, kind, data, shape, strides, self)
+        view.dense = min(dense, len(shape))
+        return view
+
+    def row(self, indices: Sequence[str]) -> View:
+        """What is at one position of the first axes."""
+        skipped = len(indices)
+        data = self.place([*indices, *["0"] * (self.kind.ndim - skipped)])
+        return self.part(data, self.shape[skipped:], self.strides[skipped:], self.dense)
+
+    def window(self, axis: int, start: str, length: str) -> View:
+        """A run of positions along one axis."""
+        first, shape = ["0"] * self.kind.ndim, list(self.shape)
+        first[axis], shape[axis] = start, length
+        dense = min(self.dense, self.kind.ndim - axis)
+        return self.part(self.place(first), shape, self.strides, dense)
+
+    def transposed(self, order: Sequence[int]) -> Array:
+        if list(order) == sorted(order):
+            return self
+        shape, strides = ([counts[axis] for axis in order] for counts in (self.shape, self.strides))
+        is_reversed = self.kind.layout == "F" and list(order) == sorted(order, reverse=True)
+        return self.part(self.data, shape, strides, len(order) if is_reversed else 0)
+
 
 class View(Array):
     """An array in the memory of ``base``, or in memory that nothing counts references to.
@@ -144,9 +188,7 @@ class View(Array):
         return strides if kind.layout == "F" else strides[::-1]
 
     def describe_at(self, address: str) -> None:
-        code, size = self.code, "1"
-        for length in self.shape:
-            size = length if size == "1" else code.let(f"mul i64 {size}, {length}")
+        code, size = self.code, product(self.code, self.shape)
         fields = [f"ptr {reference}" for reference in self.references()]
         fields += [f"i64 {size}", f"i64 {self.kind.itemsize}", f"ptr {self.data}"]
         fields += [f"i64 {count}" for count in (*self.shape, *self.strides)]
@@ -177,3 +219,29 @@ def value_at(code: Function, kind: Kind, address: str, owned: bool = False) -> V
     if kind.layout == "scalar":
         return Number(kind, code.load(kind.element, address))
     return Other(kind, address)
+
+
+def as_array(code: Function, value: Value) -> Array:
+    """Numba's code gives a number for an array without axes at times, and takes either."""
+    if isinstance(value, Other):
+        raise Declined
+    return cell(code, value, 0) if isinstance(value, Number) else value
+
+
+def as_number(value: Value) -> Number:
+    if isinstance(value, Other) or value.kind.ndim:
+        raise Declined
+    return value if isinstance(value, Number) else value.read()
+
+
+def as_index(code: Function, value: Value) -> str:
+    if not value.kind.dtype.startswith(("int", "uint")):
+        raise Declined
+    return as_number(value).as_index(code)
+
+
+def as_indices(code: Function, value: Value, count: int) -> list[str]:
+    """The first elements of a vector of integers."""
+    if count and value.kind.ndim != 1:
+        raise Declined
+    return [as_index(code, as_array(code, value).read([str(i)])) for i in range(count)]

@@ -1,4 +1,4 @@
-"""Ops that only look at values or move them. The driver does these without Numba."""
+"""Ops that only look at values, or give a view of one. The driver does these without Numba."""
 
 from __future__ import annotations
 
@@ -7,55 +7,53 @@ from collections.abc import Iterator, Sequence
 from pytensor.scalar.basic import ScalarType
 from pytensor.tensor.subtensor import Subtensor
 
-from frozen_graph.nodes import FrozenApply, FrozenConstant, type_of
+from frozen_graph.nodes import FrozenApply, FrozenConstant
 from pytensor_compat.conversion.payloads import data_in, type_in
 from pytensor_compat.kernels import runtime
 from pytensor_compat.kernels.assembly import Function
 from pytensor_compat.kernels.body import DriverBody
+from pytensor_compat.kernels.copying import copied, in_c_order
 from pytensor_compat.kernels.elementwise import only_node
-from pytensor_compat.kernels.loops import Loop, Operand, Output, piece_for
 from pytensor_compat.kernels.pieces import Declined
-from pytensor_compat.kernels.values import INDEX, Array, Number, Value, View, cell
-from pytensor_compat.upstream import numba_backend
+from pytensor_compat.kernels.values import (
+    INDEX,
+    Array,
+    Number,
+    Value,
+    View,
+    as_array,
+    as_index,
+    as_indices,
+    as_number,
+    cell,
+    product,
+)
+from pytensor_compat.upstream import numba_backend, numba_ops
 from pytensor_compat.upstream.numba_layout import Kind
 
 
-def _array(value: Value) -> Array:
-    if not isinstance(value, Array):
+def identity(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
+    if len(values) != 1:
         raise Declined
-    return value
-
-
-def _number(value: Value) -> Number:
-    """Numba's code gives a number for an array without axes at times, and takes either."""
-    if isinstance(value, Number):
-        return value
-    if value.kind.ndim:
-        raise Declined
-    return _array(value).read()
-
-
-def _index(code: Function, value: Value) -> str:
-    if not value.kind.dtype.startswith(("int", "uint")):
-        raise Declined
-    return _number(value).as_index(code)
+    return [values[0]]
 
 
 def to_scalar(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    return [_number(values[0])]
+    return [as_number(values[0])]
 
 
 def to_tensor(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    return [cell(body.code, _number(values[0]), 0)]
+    return [cell(body.code, as_number(values[0]), 0)]
 
 
 def length(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    return [cell(body.code, Number(INDEX, _array(values[0]).shape[node.op.value.thing.i]), 0)]
+    shape = as_array(body.code, values[0]).shape
+    return [cell(body.code, Number(INDEX, shape[node.op.value.thing.i]), 0)]
 
 
 def dimshuffle(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
     code, op = body.code, node.op.value.thing
-    array = cell(code, values[0], 0) if isinstance(values[0], Number) else _array(values[0])
+    array = as_array(code, values[0])
     if array.kind.ndim != op.input_ndim:
         raise Declined
     for axis in op.drop:
@@ -77,11 +75,11 @@ def dimshuffle(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> 
 
 
 def specify_shape(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    code, array, lengths = body.code, _array(values[0]), iter(values[1:])
+    code, array, lengths = body.code, as_array(body.code, values[0]), iter(values[1:])
     for axis, given in enumerate(node.inputs[1:]):
         if isinstance(given, FrozenConstant) and data_in(given.data) is None:
             continue
-        found, expected = array.shape[axis], _index(code, next(lengths))
+        found, expected = array.shape[axis], as_index(code, next(lengths))
         message = body.module.constant(
             f"{numba_backend.NOT_AS_SPECIFIED}\0".format(axis=axis).encode()
         )
@@ -92,7 +90,7 @@ def specify_shape(body: DriverBody, node: FrozenApply, values: Sequence[Value]) 
 
 
 def check(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    op, conditions = node.op.value.thing, list(map(_number, values[1:]))
+    op, conditions = node.op.value.thing, list(map(as_number, values[1:]))
     if any(condition.kind.dtype != "bool" for condition in conditions):
         raise Declined
     for condition in conditions:
@@ -101,59 +99,90 @@ def check(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[
     return [values[0]]
 
 
-def _from_the_end(code: Function, index: str, size: str) -> str:
+def from_the_end(code: Function, index: str, size: str) -> str:
     if index.isdecimal():
         return index
-    is_negative, wrapped = (
-        code.let(f"icmp slt i64 {index}, 0"),
-        code.let(f"add i64 {index}, {size}"),
-    )
+    is_negative = code.let(f"icmp slt i64 {index}, 0")
+    wrapped = code.let(f"add i64 {index}, {size}")
     return code.let(f"select i1 {is_negative}, i64 {wrapped}, i64 {index}")
 
 
-def _clamped(code: Function, index: str, low: str, high: str) -> str:
-    index = code.call("llvm.smax.i64", f"i64 {index}", f"i64 {low}", returns="i64")
-    return code.call("llvm.smin.i64", f"i64 {index}", f"i64 {high}", returns="i64")
+def require_within(code: Function, index: str, size: str) -> None:
+    outside = code.module.error(IndexError, numba_backend.OUT_OF_BOUNDS)
+    code.fail_if(code.let(f"icmp uge i64 {index}, {size}"), outside)
 
 
-def _sliced(code: Function, entry: slice, size: str, indices: Iterator[str]) -> tuple[str, str]:
-    """A slice's first position, and its length."""
-    start, stop = "0", size
-    if entry.start is not None:
-        start = _clamped(code, _from_the_end(code, next(indices), size), "0", size)
-    if entry.stop is not None:
-        stop = _clamped(code, _from_the_end(code, next(indices), size), start, size)
-    return start, stop if start == "0" else code.let(f"sub i64 {stop}, {start}")
+def larger(code: Function, left: str, right: str) -> str:
+    return code.call("llvm.smax.i64", f"i64 {left}", f"i64 {right}", returns="i64")
+
+
+def smaller(code: Function, left: str, right: str) -> str:
+    return code.call("llvm.smin.i64", f"i64 {left}", f"i64 {right}", returns="i64")
+
+
+def _bound(code: Function, index: str, size: str, low: str, high: str) -> str:
+    return smaller(code, larger(code, from_the_end(code, index, size), low), high)
+
+
+def _sliced(code: Function, entry: slice, size: str, indices: Iterator[str]) -> list[str]:
+    """A slice's first position, its length and its step."""
+    start, stop, step = (
+        None if part is None else next(indices) for part in (entry.start, entry.stop, entry.step)
+    )
+    if step in (None, "1"):
+        start = "0" if start is None else _bound(code, start, size, "0", size)
+        stop = size if stop is None else _bound(code, stop, size, start, size)
+        return [start, stop if start == "0" else code.let(f"sub i64 {stop}, {start}"), "1"]
+    is_zero = code.let(f"icmp eq i64 {step}, 0")
+    code.fail_if(is_zero, code.module.error(ValueError, numba_ops.ZERO_STEP))
+    backwards = code.let(f"icmp slt i64 {step}, 0")
+
+    def directed(if_forwards: str, if_backwards: str) -> str:
+        return code.let(f"select i1 {backwards}, i64 {if_backwards}, i64 {if_forwards}")
+
+    low = directed("0", "-1")
+    high = code.let(f"add i64 {size}, {low}")
+    start = directed(low, high) if start is None else _bound(code, start, size, low, high)
+    stop = directed(high, low) if stop is None else _bound(code, stop, size, low, high)
+    ahead = code.let(f"sub i64 {stop}, {start}")
+    span, pace = (directed(x, code.let(f"sub i64 0, {x}")) for x in (ahead, step))
+    rounded_up = code.let(f"add i64 {larger(code, span, '0')}, {code.let(f'sub i64 {pace}, 1')}")
+    return [larger(code, start, "0"), code.let(f"udiv i64 {rounded_up}, {pace}"), step]
+
+
+def indexed(array: Array, entries: Sequence[object], indices: Iterator[str]) -> View:
+    """Index by integers and slices. Each entry, and each part of a slice, takes an index."""
+    code, ndim = array.code, array.kind.ndim
+    entries = [*entries, *[slice(None)] * (ndim - len(entries))]
+    shape: list[str] = []
+    first, strides, is_whole = [], [], []
+    for entry, size, stride in zip(entries, array.shape, array.strides, strict=True):
+        is_whole.append(entry == slice(None))
+        if isinstance(entry, slice):
+            start, size, step = _sliced(code, entry, size, indices)
+            shape.append(size)
+            strides.append(product(code, [stride, step]))
+        else:
+            start, step = from_the_end(code, next(indices), size), ""
+            require_within(code, start, size)
+        first.append(start)
+        if not is_whole[-1]:
+            dense = ndim - len(first) + (step == "1")
+    if all(is_whole):
+        return View(code, array.kind, array.data, shape, strides, array)
+    return array.part(array.place(first), shape, strides, min(dense, array.dense))
 
 
 def _subtensor(
     body: DriverBody, node: FrozenApply, op: Subtensor, values: Sequence[Value]
 ) -> Value:
-    code, array, entries = body.code, _array(values[0]), list(op.idx_list)
-    if len(values) != len(node.inputs) or any(
-        getattr(e, "step", None) is not None for e in entries
-    ):
+    if len(values) != len(node.inputs):
         raise Declined
-    indices = iter([_index(code, value) for value in values[1:]])
-    entries += [slice(None)] * (array.kind.ndim - len(entries))
-    shape: list[str] = []
-    first, strides, is_dense = [], [], array.kind.layout == "C"
-    for entry, size, stride in zip(entries, array.shape, array.strides, strict=True):
-        is_dense &= not shape or entry == slice(None)
-        if isinstance(entry, slice):
-            start, size = _sliced(code, entry, size, indices)
-            shape.append(size)
-            strides.append(stride)
-        else:
-            start = _from_the_end(code, next(indices), size)
-            outside = body.module.error(IndexError, numba_backend.OUT_OF_BOUNDS)
-            code.fail_if(code.let(f"icmp uge i64 {start}, {size}"), outside)
-        first.append(start)
-    if not shape:
-        number = array.read(first)
-        return number if isinstance(type_in(node.type), ScalarType) else cell(code, number, 0)
-    kind = Kind(array.kind.dtype, len(shape), "C" if is_dense else "A")
-    return View(code, kind, array.place(first), shape, strides, array)
+    code, indices = body.code, [as_index(body.code, value) for value in values[1:]]
+    view = indexed(as_array(code, values[0]), op.idx_list, iter(indices))
+    if view.shape:
+        return view
+    return view.read() if isinstance(type_in(node.type), ScalarType) else cell(code, view.read(), 0)
 
 
 def subtensor(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
@@ -164,60 +193,66 @@ def scalar_subtensor(body: DriverBody, node: FrozenApply, values: Sequence[Value
     return [_subtensor(body, node, only_node(node, Subtensor).op.value.thing, values)]
 
 
-def vector(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    """Numbers and vectors, one after another. Their count is new after most edits."""
-    code, kind = body.code, Kind(type_in(node.type).dtype, 1, "C")
-    parts = [
-        _array(value) if value.kind.ndim else body.arithmetic.cast(_number(value), kind.dtype)
-        for value in values
-    ]
-    if any(part.kind.ndim > 1 or part.kind.dtype != kind.dtype for part in parts):
+def axis_of(node: FrozenApply, values: Sequence[Value], position: int) -> tuple[int, list[Value]]:
+    """The axis of a Join or a Split, which is an input before 3.1, and the other inputs."""
+    others, op = list(values), node.op.value.thing
+    if hasattr(op, "axis"):
+        return op.axis, others
+    axis, ndim = node.inputs[position], type_in(node.types[0]).ndim
+    if not isinstance(axis, FrozenConstant) or not -ndim <= data_in(axis.data) < ndim:
         raise Declined
-    starts = ["0"]
-    for part in parts:
-        size = part.shape[0] if isinstance(part, Array) else "1"
-        starts.append(code.let(f"add i64 {starts[-1]}, {size}"))
-    (place,) = body.reserve([kind])
-    runtime.allocate(code, place, kind, starts[-1:])
-    result = Array(code, kind, place, owner=place)
-    result.prepare()
-    for part, start in zip(parts, starts, strict=False):
-        target = result.place([start])
-        if isinstance(part, Number):
-            code.store(part.argument, target)
-        elif part.kind.layout != "A":
-            code.copy(target, part.data, code.let(f"mul i64 {part.shape[0]}, {kind.itemsize}"))
-        else:
-            part.prepare()
-            with code.counting(part.shape[0]) as i:
-                code.store(
-                    part.read([i]).argument, result.place([code.let(f"add i64 {start}, {i}")])
-                )
-    return [result]
+    del others[position]
+    return int(data_in(axis.data)) % ndim, others
 
 
-def join(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    if type_in(node.type).ndim != 1:
-        raise Declined
-    if not hasattr(node.op.value.thing, "axis"):  # Before 3.1 it is the first input.
-        axis, values = node.inputs[0], values[1:]
-        if not isinstance(axis, FrozenConstant) or data_in(axis.data) not in (0, -1):
-            raise Declined
-    return vector(body, node, values)
+def split(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
+    code, (axis, given) = body.code, axis_of(node, values, 1)
+    array, sizes = (as_array(code, value) for value in given)
+    code.require_equal(sizes.shape[0], str(len(node.types)), numba_ops.OTHER_SPLIT_COUNT)
+    start, parts = "0", list[Value]()
+    for size in as_indices(code, sizes, len(node.types)):
+        is_negative = code.let(f"icmp slt i64 {size}, 0")
+        code.fail_if(is_negative, body.module.error(ValueError, numba_ops.NEGATIVE_SPLIT))
+        parts.append(array.window(axis, start, size))
+        start = code.let(f"add i64 {start}, {size}")
+    code.require_equal(start, array.shape[axis], numba_ops.OTHER_SPLIT_SUM)
+    return parts
 
 
-def filled(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    """An Alloc of one number, which the gradient of nearly any indexed variable starts from."""
-    code, (value, *lengths), type_ = body.code, values, type_in(node.type)
-    if not lengths or not all(type_in(type_of(node.inputs[0])).broadcastable):
-        raise Declined
-    number = value if isinstance(value, Number) else _array(value).read()
-    kind, spread = Kind(type_.dtype, type_.ndim, "C"), (False,) * type_.ndim
-    shape = [_index(code, length) for length in lengths]
-    (place,) = body.reserve([kind])
-    runtime.allocate(code, place, kind, shape)
-    result = Array(code, kind, place, owner=place)
-    operands = [Operand(number.kind), Operand(kind, spread)]
-    loop = Loop(None, [number.kind.dtype], operands, [Output(kind.dtype, spread, into=1)])
-    body.call(piece_for(loop, body.library), [number, result])
-    return [result]
+def reshape(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
+    code, ndim = body.code, type_in(node.type).ndim
+    asked, array = as_indices(code, values[1], ndim), in_c_order(body, as_array(code, values[0]))
+    size, unknown = product(code, array.shape), [code.let(f"icmp slt i64 {n}, 0") for n in asked]
+
+    def completed(length: str) -> list[str]:
+        pairs = zip(unknown, asked, strict=True)
+        return [code.let(f"select i1 {flag}, i64 {length}, i64 {own}") for flag, own in pairs]
+
+    count = "0"
+    for flag in unknown:
+        count = code.let(f"add i64 {count}, {code.let(f'zext i1 {flag} to i64')}")
+    ambiguous = body.module.error(ValueError, numba_ops.TWO_UNKNOWN_LENGTHS)
+    code.fail_if(code.let(f"icmp sgt i64 {count}, 1"), ambiguous)
+    known = larger(code, product(code, completed("1")), "1")
+    shape = completed(code.let(f"udiv i64 {size}, {known}"))
+    code.require_equal(product(code, shape), size, numba_ops.OTHER_SIZE)
+    strides = View.dense_strides(code, shape, array.kind._replace(ndim=ndim))
+    return [array.part(array.data, shape, strides, ndim)]
+
+
+def diagonal_of(array: Array, axes: Sequence[int], offset: str) -> View:
+    code, first = array.code, ["0"] * array.kind.ndim
+    starts = larger(code, code.let(f"sub i64 0, {offset}"), "0"), larger(code, offset, "0")
+    for axis, start in zip(axes, starts, strict=True):
+        first[axis] = smaller(code, start, array.shape[axis])
+    rows, columns = (code.let(f"sub i64 {array.shape[axis]}, {first[axis]}") for axis in axes)
+    stride = code.let(f"add i64 {array.strides[axes[0]]}, {array.strides[axes[1]]}")
+    others = [axis for axis in range(array.kind.ndim) if axis not in axes]
+    shape = [*(array.shape[axis] for axis in others), smaller(code, rows, columns)]
+    return array.part(array.place(first), shape, [*(array.strides[i] for i in others), stride])
+
+
+def diagonal(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
+    op = node.op.value.thing
+    view = diagonal_of(as_array(body.code, values[0]), (op.axis1, op.axis2), str(op.offset))
+    return [view if op.view else copied(body, view)]

@@ -1,0 +1,138 @@
+"""Copying or adding one array's elements to another's, in any layouts and dtypes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from pytensor.scalar.basic import add
+
+from pytensor_compat.kernels.assembly import Function
+from pytensor_compat.kernels.body import ZERO, DriverBody
+from pytensor_compat.kernels.pieces import Declined
+from pytensor_compat.kernels.values import Array, Number, Value, View, as_array, cell, product
+from pytensor_compat.upstream.numba_layout import Kind
+from pytensor_compat.upstream.numba_ops import NOT_BROADCASTABLE
+
+
+def all_of(code: Function, conditions: Sequence[str]) -> str:
+    found, *rest = conditions or ["true"]
+    for condition in rest:
+        found = code.let(f"and i1 {found}, {condition}")
+    return found
+
+
+def negated(code: Function, condition: str) -> str:
+    return code.let(f"xor i1 {condition}, 1")
+
+
+def same_shape(code: Function, left: Sequence[str], right: Sequence[str]) -> str:
+    pairs = zip(left, right, strict=True)
+    return all_of(code, [code.let(f"icmp eq i64 {a}, {b}") for a, b in pairs if a != b])
+
+
+@contextlib.contextmanager
+def positions(code: Function, shape: Sequence[str]) -> Iterator[list[str]]:
+    """Loop over the positions of an array, in C's order."""
+    with contextlib.ExitStack() as loops:
+        yield ["0" if n == "1" else loops.enter_context(code.counting(n)) for n in shape]
+
+
+def byte_count(array: Array) -> str:
+    return product(array.code, [*array.shape, str(array.kind.itemsize)])
+
+
+def move(code: Function, target: str, source: str, size: str) -> None:
+    """Copy bytes, which may overlap."""
+    code.call("llvm.memmove.p0.p0.i64", f"ptr {target}", f"ptr {source}", f"i64 {size}", "i1 0")
+
+
+def zero(array: Array) -> None:
+    """Clear a dense array."""
+    array.code.call(ZERO, f"ptr {array.data}", "i8 0", f"i64 {byte_count(array)}", "i1 0")
+
+
+def broadcast(source: Array, shape: Sequence[str], error: str = NOT_BROADCASTABLE) -> View:
+    """A view with a shape. As in NumPy, any axis of length 1 is repeated."""
+    code, new = source.code, len(shape) - source.kind.ndim
+    if new < 0:
+        raise Declined
+    strides = ["0"] * new
+    for own, stride, length in zip(source.shape, source.strides, shape[new:], strict=True):
+        if own not in (length, "1"):
+            differs = code.let(f"icmp ne i64 {own}, {length}")
+            fails = all_of(code, [differs, code.let(f"icmp ne i64 {own}, 1")])
+            code.fail_if(fails, code.module.error(ValueError, error))
+            stride = code.let(f"select i1 {differs}, i64 0, i64 {stride}")
+        strides.append("0" if own == "1" else stride)
+    return source.part(source.data, shape, strides)
+
+
+def _store(body: DriverBody, target: Array, at: Sequence[str], number: Number, adds: bool) -> None:
+    if adds:
+        number = body.arithmetic.combine(add, target.read(at), number)
+    body.code.store(body.arithmetic.cast(number, target.kind.dtype).argument, target.place(at))
+
+
+def sweep(body: DriverBody, target: Array, source: Array, adds: bool) -> None:
+    """The loops over two arrays of one shape. LLVM vectorizes only for strides that it knows."""
+    code, (*outer, length) = body.code, target.shape or ["1"]
+    if not target.shape:
+        return _store(body, target, (), source.read(), adds)
+
+    def along(rows: Sequence[Array], strides: Sequence[str]) -> None:
+        into, out_of = (r.part(r.data, [length], [s]) for r, s in zip(rows, strides, strict=True))
+        repeated = out_of.read() if strides[1] == "0" else None
+        with code.counting(length) as i:
+            _store(body, into, [i], repeated or out_of.read([i]), adds)
+
+    given, sizes = ([target.strides[-1], source.strides[-1]], [target.kind, source.kind])
+    dense = [str(kind.itemsize) for kind in sizes]
+    others = [code.let(f"icmp ne i64 {length}, 0")]
+    for strides in (dense, [dense[0], "0"], given):
+        applies = same_shape(code, given, strides)
+        with code.when(all_of(code, [*others, applies])), positions(code, outer) as at:
+            along([target.row(at), source.row(at)], strides)
+        others.append(negated(code, applies))
+
+
+def _by_elements(body: DriverBody, target: Array, source: Array, adds: bool) -> None:
+    source = broadcast(source, target.shape)
+    axes = [axis for axis, length in enumerate(target.shape) if length != "1"]
+    axes = axes[::-1] if target.kind.layout == "F" else axes
+    if not axes:
+        return _store(body, target, (), source.read(), adds)
+    shape = [target.shape[axis] for axis in axes]
+    into, out_of = (a.part(a.data, shape, [a.strides[i] for i in axes]) for a in (target, source))
+    with body.inner(effort=3) as inner:
+        into = inner.take_elements(into)
+        sweep(inner, into, inner.take_elements(out_of, into.shape), adds)
+
+
+def assign(body: DriverBody, target: Array, value: Value, adds: bool = False) -> None:
+    """``target[...] = value``, or ``+=``. They may overlap only if both are dense and alike."""
+    code, source = body.code, as_array(body.code, value)
+    if adds or target.is_single or source.kind != target.kind or target.kind.layout == "A":
+        return _by_elements(body, target, source, adds)
+    _ = source.data, source.strides, target.data, target.strides
+    fits = same_shape(code, source.shape, target.shape)
+    with code.when(all_of(code, [fits, code.let(f"icmp ne ptr {source.data}, {target.data}")])):
+        move(code, target.data, source.data, byte_count(target))
+    if fits != "true":
+        with code.when(negated(code, fits)):
+            _by_elements(body, target, source, adds)
+
+
+def copied(body: DriverBody, array: Array, kind: Kind | None = None) -> Array:
+    """A dense copy. Unless ``kind`` says otherwise, it is in Fortran's order if the array is."""
+    kind = kind or array.kind._replace(layout="F" if array.kind.layout == "F" else "C")
+    if array.is_single:
+        return cell(body.code, body.arithmetic.cast(array.read(), kind.dtype), kind.ndim)
+    assign(body, copy := body.allocate(kind, array.shape), array)
+    return copy
+
+
+def in_c_order(body: DriverBody, array: Array, dtype: str = "") -> Array:
+    """The array itself, or a copy if it has another layout or dtype."""
+    kind = Kind(dtype or array.kind.dtype, array.kind.ndim, "C")
+    return array if array.kind == kind else copied(body, array, kind)
