@@ -80,10 +80,10 @@ class Function:
         self._lines.append(f"{name} = {instruction}")
         return name
 
-    def room(self, type_: str) -> str:
+    def room(self, type_: str, alignment: int = WORD) -> str:
         """The address of memory that lasts for the call."""
         name = f"%v{next(self._numbers)}"
-        self._stack.append(f"{name} = alloca {type_}, align {WORD}")
+        self._stack.append(f"{name} = alloca {type_}, align {alignment}")
         return name
 
     def first(self, instruction: str) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 from pytensor.compile.builders import OpFromGraph
@@ -43,6 +43,7 @@ from pytensor_compat.kernels import (
     convolution,
     elementwise,
     matrix_products,
+    row_passes,
     runtime,
     scan_loop,
     subtensors,
@@ -65,7 +66,7 @@ WRITERS: dict[type, Writer] = {
     ScalarOp: elementwise.scalar_op,
     Elemwise: elementwise.elemwise,
     CAReduce: elementwise.reduction,
-    **dict.fromkeys(lines.FUSED_ELEMWISE_OPS, elementwise.fused_elemwise),
+    **dict.fromkeys(lines.FUSED_ELEMWISE_OPS, elementwise.elemwise),
     **dict.fromkeys(numba_backend.SCALAR_REDUCTIONS, elementwise.scalar_reduction),
     ScalarFromTensor: views.to_scalar,
     TensorFromScalar: views.to_tensor,
@@ -136,7 +137,10 @@ class _Driver(DriverBody):
         return View(self.code, Kind(type_.dtype, array.ndim, "C"), place, shape, strides)
 
     def graph(
-        self, graph: FrozenFunctionGraph, inputs: Sequence[Callable[[], Value]]
+        self,
+        graph: FrozenFunctionGraph,
+        inputs: Sequence[Callable[[], Value]],
+        thin_matrices: Collection[Node] = (),
     ) -> list[Value]:
         known: dict[Node, Value] = {}
         sources = dict(zip(graph.inputs, inputs, strict=True))
@@ -147,9 +151,12 @@ class _Driver(DriverBody):
                 known[node] = self._constant(node) if is_constant else sources[node]()  # type: ignore[arg-type, index]
             return known[node]
 
-        for node in graph.nodes:
+        for node in row_passes.steps_of(graph, thin_matrices, self.library):
             given = [value(operand) for operand in node.inputs if not _is_built_in(operand)]
-            results = self.node(node, given)
+            if isinstance(node, FrozenApply):
+                results = self.node(node, given)
+            else:
+                results = node.write(self, given)
             known.update(zip(node.outputs, results, strict=True))
             self.done([*given, *results])
         return list(map(value, graph.outputs))
@@ -227,7 +234,8 @@ def assemble(
     inputs += [
         source("%table", *triple) for triple in zip(hidden, offsets(hidden), shapes, strict=False)
     ]
-    outputs = driver.graph(graph, inputs)
+    constants = zip(graph.inputs[len(arguments) :], hidden, strict=True)
+    outputs = driver.graph(graph, inputs, [node for node, kind in constants if kind.layout == "F"])
     driver.finish(outputs)
     own = library.assembled(driver.module, [value.kind for value in outputs], effort=1)
     passed = [*arguments, *own.results]

@@ -60,10 +60,13 @@ def scalar_op(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> l
     return [_as_declared(body, *pair) for pair in zip(results, node.outputs, strict=True)]
 
 
-def _run(body: DriverBody, loop: Loop, values: Sequence[Value], node: FrozenApply) -> list[Value]:
+def run(
+    body: DriverBody, loop: Loop, values: Sequence[Value], outputs: Sequence[Node]
+) -> list[Value]:
+    """Call a loop, for values of the types of ``outputs``."""
     new = iter(body.call(piece_for(loop, body.library), values))
     results = []
-    for output, declared in zip(loop.outputs, node.outputs, strict=True):
+    for output, declared in zip(loop.outputs, outputs, strict=True):
         if output.into is not None:
             results.append(values[output.into])
         else:
@@ -95,29 +98,38 @@ def _operands(
     return operands
 
 
-def _elemwise(
-    body: DriverBody,
-    node: FrozenApply,
-    inner: FrozenApply,
-    fused: Mapping[str, object],
-    given: Sequence[Value],
+def _parts(node: FrozenApply) -> tuple[FrozenApply, Mapping[str, object]]:
+    """The Elemwise of a node, and the state of the op that fuses indexing and sums into it."""
+    if issubclass(class_of(op := node.op.value.thing), Elemwise):
+        return node, {}
+    return only_node(node, Elemwise), op.state
+
+
+def _one_element(
+    body: DriverBody, node: FrozenApply, inner: FrozenApply, given: Sequence[Value]
 ) -> list[Value]:
+    state, values = state_of(inner.op.value.thing), list(given)
+    _operands(body, inner, values, set())
+    inputs, outputs = (list(map(dtype_of, side)) for side in (inner.inputs, inner.outputs))
+    numbers = body.arithmetic.apply(state["scalar_op"], inputs, outputs, values)  # type: ignore[arg-type]
+    results = [_as_declared(body, *pair) for pair in zip(numbers, node.outputs, strict=True)]
+    for j, i in state["inplace_pattern"].items():
+        target, result = given[i], results[j]
+        if isinstance(target, Array) and isinstance(result, Array):
+            if target.kind.dtype == result.kind.dtype:
+                body.code.store(result.read().argument, target.data)
+                results[j] = target
+    return results
+
+
+def loop_of(
+    body: DriverBody, node: FrozenApply, given: Sequence[Value]
+) -> tuple[Loop, list[Value]]:
+    """The loop of an Elemwise or of a fused op, and the values to call it with."""
+    inner, fused = _parts(node)
     state, values, n_inputs = state_of(inner.op.value.thing), list(given), len(inner.inputs)
     indices, reductions = numba_backend.indices_of(fused), numba_backend.reductions_of(fused)
     dtypes, ndim = list(map(dtype_of, inner.inputs)), len(_broadcasts(inner.outputs[0]))
-    if not indices and not reductions and all(_broadcasts(inner.outputs[0])):
-        _operands(body, inner, values, set())
-        declared = list(map(dtype_of, inner.outputs))
-        numbers = body.arithmetic.apply(state["scalar_op"], dtypes, declared, values)  # type: ignore[arg-type]
-        results = [_as_declared(body, *pair) for pair in zip(numbers, node.outputs, strict=True)]
-        for j, i in state["inplace_pattern"].items():
-            target, result = given[i], results[j]
-            if isinstance(target, Array) and isinstance(result, Array):
-                if target.kind.dtype == result.kind.dtype:
-                    body.code.store(result.read().argument, target.data)
-                    results[j] = target
-        return results
-
     written = sorted(j for index in indices for j in index.writes)
     into = {j: i for j, i in state["inplace_pattern"].items() if j not in written}
     read = [i for index in indices for i in index.reads]
@@ -148,15 +160,18 @@ def _elemwise(
         Output(dtype_of(output), _broadcasts(output), into.get(j), j in added, reductions.get(j))
         for j, output in enumerate(inner.outputs)
     ]
-    return _run(body, Loop(state["scalar_op"], dtypes, operands, outputs), values, node)
+    return Loop(state["scalar_op"], dtypes, operands, outputs), values
 
 
 def elemwise(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    return _elemwise(body, node, node, {}, values)
+    inner, fused = _parts(node)
+    is_plain = not numba_backend.indices_of(fused) and not numba_backend.reductions_of(fused)
+    if is_plain and all(_broadcasts(inner.outputs[0])):
+        return _one_element(body, node, inner, values)
+    return run(body, *loop_of(body, node, values), node.outputs)
 
 
-def fused_elemwise(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    return _elemwise(body, node, only_node(node, Elemwise), node.op.value.thing.state, values)
+fused_elemwise = elemwise
 
 
 def _reduction(
@@ -181,7 +196,9 @@ def _reduction(
     reduction = Reduction(op.scalar_op, tuple(axes), op.scalar_op.identity, total, skips_nan)
     spread = _broadcasts(inner.inputs[0])
     output = Output(dtype, spread, reduction=reduction)
-    return _run(body, Loop(None, [kind.dtype], [Operand(kind, spread)], [output]), [value], node)
+    return run(
+        body, Loop(None, [kind.dtype], [Operand(kind, spread)], [output]), [value], node.outputs
+    )
 
 
 def reduction(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:

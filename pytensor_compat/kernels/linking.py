@@ -21,6 +21,7 @@ from pytensor_compat.kernels import dependencies, fallback
 from pytensor_compat.kernels.arguments import Signature, likely_kind
 from pytensor_compat.kernels.binding import Constants
 from pytensor_compat.kernels.kernel import Kernel
+from pytensor_compat.kernels.thin_matrices import by_column
 from pytensor_compat.parameters.kernel_inputs import generalize
 from pytensor_compat.upstream import gates, numba_backend, numba_runtime
 from pytensor_compat.upstream.numba_layout import GENERATOR
@@ -93,7 +94,8 @@ def _kernel(fgraph: FunctionGraph, record: report.Record) -> Kernel:
     except Exception as error:
         raise Bypass(fallback.announced("the graph does not freeze", repr(error))) from error
     kinds = [likely_kind(type_in(given.type)) for given in graph.inputs[len(fgraph.inputs) :]]
-    return Kernel(fgraph, graph, Constants(values, kinds), record)  # type: ignore[arg-type]
+    graph, stored, layouts = by_column(graph, values, kinds)  # type: ignore[arg-type]
+    return Kernel(fgraph, graph, Constants(stored, layouts), record)
 
 
 def bound_kernel(

@@ -1,6 +1,7 @@
 """Loops with lanes, against NumPy and stock, at lengths around a vector's."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pytensor
@@ -11,6 +12,7 @@ from pytensor.compile.mode import Mode
 
 import pytensor_compat as pc
 from pytensor_compat.kernels.pieces import Library
+from pytensor_compat.upstream import numba_backend
 from tests.support import PY, last_steps
 
 LENGTHS = (0, 1, 3, 7, 8, 9, 16, 17, 31, 33, 70)
@@ -97,3 +99,37 @@ def test_without_fastmath_a_sum_keeps_its_order_and_exp_is_the_scalar_one():
     assert_array_equal(each, expected[0])
     assert total == np.cumsum(each)[-1]
     assert_is_ours()
+
+
+def thin_graphs(X, b, d):
+    eta = X @ b
+    return {
+        "a gradient": [cost := pt.softplus(eta + d).sum(), pt.grad(cost, b)],
+        "shared values": [eta, pt.exp(eta).sum(), (e := pt.tanh(d)) @ X, e.sum(), b @ X.T],
+        "a wider loop": [pt.exp(eta[:, None] * b).sum(1) @ X, X.T @ pt.log(pt.exp(eta) + 1)],
+        "overwritten coefficients": [X.T @ pt.exp(X @ (c := pt.sin(b)) + c[0].set(2.0).sum())],
+    }
+
+
+@pytest.mark.parametrize("name", list(thin_graphs(np.ones((2, 2)), V, V)))
+def test_products_with_a_thin_matrix_give_the_graphs_values(name, shim):
+    b, d, rng = pt.dvector(), pt.dvector(), np.random.default_rng(0)
+    for shape in ((3, 2), (16, 5), (37, 32), (37, 33), (4, 21)):
+        X, given = rng.normal(0, 0.3, shape), [rng.normal(size=n) for n in shape[::-1]]
+        outputs = thin_graphs(pt.constant(X), b, d)[name]
+        run = compiled([b, d], outputs)
+        found = run(*(np.repeat(value, 2)[::2] if shape == (16, 5) else value for value in given))
+        assert_is_ours()
+        for ours, right in zip(found, by_python([b, d], outputs)(*given), strict=True):
+            assert_allclose(ours, right, rtol=1e-11, strict=True)
+        with pytest.raises(ValueError):
+            run(given[0][:-1], given[1])
+
+
+@pytest.mark.skipif(numba_backend.lanes() == 1, reason="this processor gets no lanes")
+def test_a_gradient_holds_its_design_matrix_once(shim):
+    X = np.random.default_rng(0).normal(size=(50, 4))
+    run = compiled([V], pt.grad(pt.softplus(X @ V).sum(), V))
+    (stored,) = (value for value in run.vm.jit_fn.kernel.constants.values if value.ndim == 2)
+    assert_array_equal(stored, X)
+    assert_array_equal(pickle.loads(pickle.dumps(run.vm.jit_fn))(X[0])[0], run(X[0]))

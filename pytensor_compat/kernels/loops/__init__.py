@@ -11,7 +11,7 @@ from pytensor_compat.kernels.loops.description import Loop, Operand, Output
 from pytensor_compat.kernels.loops.scalar_writer import ScalarWriter
 from pytensor_compat.kernels.loops.vector_writer import VectorWriter
 from pytensor_compat.kernels.machine_code import Code
-from pytensor_compat.kernels.pieces import Library
+from pytensor_compat.kernels.pieces import Declined, Library
 
 __all__ = ["Loop", "Operand", "Output", "piece_for"]
 
@@ -19,6 +19,8 @@ __all__ = ["Loop", "Operand", "Output", "piece_for"]
 def piece_for(loop: Loop, library: Library) -> Code:
     """It takes the operands, and gives the outputs that do not go into one of them."""
     loop = schedules.vectorised(schedules.collapsed(schedules.ordered(loop)), library)
+    if loop.has_products and loop.lanes == 1:
+        raise Declined
     writer = (VectorWriter if loop.lanes > 1 else ScalarWriter)(loop, library)
     writer.write_all()
     results = [output.kind for output in loop.outputs if output.into is None]

@@ -13,10 +13,12 @@ from pytensor_compat.upstream.numba_layout import Kind
 
 #: Axes that one counter runs through, from the slowest to the fastest.
 Level = tuple[int, ...]
+#: The most columns of a matrix that a loop multiplies by. It keeps a total for each on its stack.
+MOST_COLUMNS = 32
 
 
 class Operand(NamedTuple):
-    """An argument of a loop: an input of its scalar op, an index array, or an indexed target.
+    """An argument of a loop: an input of its scalar op, an index array, a target or a factor.
 
     Attributes
     ----------
@@ -25,9 +27,13 @@ class Operand(NamedTuple):
     number
         What stock's errors call it.
     axis
-        The axis that an index array runs along, or that is indexed in another array.
+        The axis that an index array or a matrix's rows run along, or that is indexed in
+        another array.
     through
         The position of the index array by which this one is read or written.
+    times
+        For a matrix that is stored by column, the position of a vector. The input of the scalar
+        op is then the product of each row with that vector.
     """
 
     kind: Kind
@@ -35,6 +41,12 @@ class Operand(NamedTuple):
     number: int = 0
     axis: int | None = None
     through: int | None = None
+    times: int | None = None
+
+    @property
+    def has_own_axis(self) -> bool:
+        """Whether its first axis is the loop's ``axis``, and it has none of the loop's others."""
+        return self.axis is not None and self.through is None
 
     @property
     def walk(self) -> Walk:
@@ -65,13 +77,23 @@ class Walk(NamedTuple):
 
 
 class Output(NamedTuple):
-    """What becomes of one result of the scalar op. ``into`` is the position of an operand."""
+    """What becomes of one result of the scalar op.
+
+    Attributes
+    ----------
+    into
+        The position of the operand that it is written to.
+    times
+        The position of a matrix that is stored by column. The new value is then the product of
+        all the results with that matrix.
+    """
 
     dtype: str
     broadcasts: tuple[bool, ...]
     into: int | None = None
     adds: bool = False
     reduction: Reduction | None = None
+    times: int | None = None
 
     @property
     def accumulates(self) -> bool:
@@ -86,6 +108,8 @@ class Output(NamedTuple):
     def kind(self) -> Kind:
         """The kind of the new value, if there is one."""
         dtype = np.dtype(self.reduction.dtype if self.reduction else self.dtype).name
+        if self.times is not None:
+            return Kind(dtype, 1, "C")
         is_number = self.reduction is not None and not self.axes
         return Kind(dtype) if is_number else Kind(dtype, len(self.axes), "C")
 
@@ -112,7 +136,15 @@ class Loop(NamedTuple):
     def ndim(self) -> int:
         return len(self.outputs[0].broadcasts)
 
+    @property
+    def has_products(self) -> bool:
+        return any(
+            part.times is not None for side in (self.operands, self.outputs) for part in side
+        )
+
     def walk_of(self, output: Output) -> Walk:
+        if output.times is not None:
+            return Walk((), True)
         if output.into is not None:
             return self.operands[output.into].walk
         return Walk(tuple(axis for axis in output.axes if not output.broadcasts[axis]), True)

@@ -68,11 +68,10 @@ class ScalarWriter:
             length = None
             for i, array in self.arrays.items():
                 operand = self.loop.operands[i]
-                if (operand.axis == axis) == (
-                    operand.through is not None
-                ) and operand.axis is not None:
-                    continue  # An indexed axis has any length, and an index has one axis.
-                own = array.shape[axis if array.kind.ndim == len(operand.broadcasts) else 0]
+                # An indexed axis has any length, and a product's vector has none of the loop's.
+                if (operand.axis == axis) != operand.has_own_axis or not operand.broadcasts:
+                    continue
+                own = array.shape[0 if operand.has_own_axis else axis]
                 if operand.broadcasts[axis]:
                     message = numba_backend.NOT_ONE.format(input=operand.number, axis=axis)
                     code.require_equal(own, "1", message)
@@ -89,6 +88,8 @@ class ScalarWriter:
             return self.arrays[output.into]
         kind = output.kind
         shape = ["1" if output.broadcasts[axis] else lengths[axis] for axis in output.axes]
+        if output.times is not None:
+            shape = [self.arrays[output.times].shape[1]]
         if kind.is_array:
             runtime.allocate(code, f"%y{j}", kind, shape)
         data = Array(code, kind, f"%y{j}").data if kind.is_array else code.room(kind.element)

@@ -59,7 +59,7 @@ def _rehearsed(loop: Loop, library: Library) -> VectorArithmetic:
 
 
 def vectorised(loop: Loop, library: Library) -> Loop:
-    """With lanes, if it calls a vector function, or is one run that vectors can do whole.
+    """With lanes, if it has a vector function or a product, or is one run of vector arithmetic.
 
     Any other loop is bound by its reads and writes, which lanes do not make faster.
     """
@@ -69,6 +69,7 @@ def vectorised(loop: Loop, library: Library) -> Loop:
         return loop
     step = _rehearsed(loop, library)
     is_one_run = len(loop.nest) == 1 and all(walk.is_dense for walk in loop.walks)
-    if not step.has_complex and (step.has_functions or (is_one_run and not step.has_scalar_ops)):
+    gains = step.has_functions or loop.has_products or (is_one_run and not step.has_scalar_ops)
+    if gains and not step.has_complex:
         return loop._replace(lanes=lanes)
     return loop

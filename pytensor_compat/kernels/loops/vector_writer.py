@@ -10,9 +10,12 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from pytensor.scalar.basic import add
+
+from pytensor_compat.kernels.loops.description import MOST_COLUMNS
 from pytensor_compat.kernels.loops.lanes import Vector, VectorArithmetic
 from pytensor_compat.kernels.loops.scalar_writer import ScalarWriter, identity_of
-from pytensor_compat.kernels.loops.vectors import Term
+from pytensor_compat.kernels.loops.vectors import Term, Vectors
 from pytensor_compat.kernels.values import Array, Number
 from pytensor_compat.upstream.numba_layout import Kind
 
@@ -75,8 +78,56 @@ class VectorWriter(ScalarWriter):
         code.module.declare(callee, "void", types)
         code.do(f"call void @{callee}({term}, ptr {place}, i32 1, {span.mask}){scopes}")
 
+    @contextlib.contextmanager
+    def _each_column(self, i: int, span: _Span) -> Iterator[tuple[str, Term]]:
+        """The number of a matrix's column, and its elements in the rows of this step."""
+        matrix, vectors = self.arrays[i], Vectors(self.code, self.loop.lanes)
+        with self.code.counting(matrix.shape[1], unrolled=False) as column:
+            element, place = matrix.kind.element, matrix.place([span.counters[self.axis], column])
+            yield column, Term(vectors, element, self._load(span, element, place, self.scopes[-1]))
+
+    def _row_products(self, i: int, vector: Array, span: _Span) -> str:
+        arithmetic, element = span.arithmetic, vector.kind.element
+        place = arithmetic.on_stack(Term(arithmetic.vectors, element, "zeroinitializer"))
+        with self._each_column(i, span) as (column, rows):
+            factor = rows.vectors.spread(element, vector.read([column], self.scopes[-1]).operand)
+            self._add_product(place, rows, factor)
+        return arithmetic.from_stack(element, place)
+
+    def _add_product(self, place: str, first: Term, second: Term) -> None:
+        vectors, element = first.vectors, first.element
+        total = self.code.let(f"load {vectors.type(element)}, ptr {place}, align 1")
+        total = first.times_plus(second, Term(vectors, element, total)).operand
+        self.code.do(f"store {vectors.type(element)} {total}, ptr {place}, align 1")
+
+    def _add_column_products(self, j: int, places: str, number: Number, span: _Span) -> None:
+        output, arithmetic = self.loop.outputs[j], span.arithmetic
+        assert output.times is not None
+        weights = arithmetic.term(arithmetic.cast(number, output.kind.dtype))
+        if span.mask is not None:
+            weights = span.mask.choose(weights, 0)
+        with self._each_column(output.times, span) as (column, rows):
+            place = arithmetic.lane(arithmetic.vectors.type(rows.element), places, column)
+            self._add_product(place, rows, weights)
+
+    @contextlib.contextmanager
+    def _totalling_columns(self, target: Array) -> Iterator[str]:
+        """The place of a total for each column and lane."""
+        code, arithmetic, kind = self.code, self._arithmetic(), Kind(target.kind.dtype)
+        type_ = arithmetic.vectors.type(kind.element)
+        places = code.room(f"[{MOST_COLUMNS} x {type_}]", self.loop.lanes * kind.itemsize)
+        with code.counting(target.shape[0], unrolled=False) as column:
+            code.store(f"{type_} zeroinitializer", arithmetic.lane(type_, places, column))
+        yield places
+        with code.counting(target.shape[0], unrolled=False) as column:
+            totals = arithmetic.from_stack(kind.element, arithmetic.lane(type_, places, column))
+            total = self._across_lanes(Vector(kind, totals), lambda a, *pair: a.combine(add, *pair))
+            code.store(total.argument, target.place([column]))
+
     def _read_lanes(self, i: int, span: _Span) -> str:
         element, arithmetic = self.loop.operands[i].kind.element, span.arithmetic
+        if (times := self.loop.operands[i].times) is not None:
+            return self._row_products(i, self.arrays[times], span)
         if self.loop.operands[i].walk.is_contiguous(self.axis):
             place = self.arrays[i].place(self.position(i, span.counters))
             return self._load(span, element, place, self.scopes_of(i))
@@ -149,6 +200,9 @@ class VectorWriter(ScalarWriter):
         code, loop = self.code, self.loop
         counters, totals = ["0"] * loop.ndim, {}
         with contextlib.ExitStack() as levels:
+            for j, output in enumerate(loop.outputs):
+                if output.times is not None:
+                    totals[j] = levels.enter_context(self._totalling_columns(targets[j]))
             for depth, level in enumerate(loop.nest):
                 for j, target in enumerate(targets):
                     if self._depth_of_totals(j) == depth:
@@ -180,7 +234,9 @@ class VectorWriter(ScalarWriter):
 
         def write(span: _Span) -> None:
             for j, (target, number) in enumerate(zip(targets, results, strict=True)):
-                if j in totals:
+                if loop.outputs[j].times is not None:
+                    self._add_column_products(j, totals[j], number, span)
+                elif j in totals:
                     self._add_lanes(j, totals[j], number, span)
                 else:
                     self._write_lanes(j, target, number, span)
