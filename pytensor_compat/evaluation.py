@@ -15,8 +15,6 @@ from pytensor.tensor.basic import Alloc, AllocEmpty
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
 
-from pytensor_compat.conversion.describing import holds_graph
-from pytensor_compat.locks import Lock
 from pytensor_compat.options import stock_path
 from pytensor_compat.upstream import lines
 
@@ -53,37 +51,6 @@ def _in_python(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Calla
     mode = Mode(VMLinker(use_cloop=False, c_thunks=False), query)
     with stock_path():
         return pytensor.function(list(inputs), list(outputs), mode=mode, on_unused_input="ignore")
-
-
-def runner(node: Apply) -> Callable[[Sequence[Any]], list[Any]]:
-    """A function from the values of a node's inputs to those that stock would fold it to."""
-    op, lock = node.op, Lock()
-    if holds_graph(op) and not hasattr(op, "scalar_op"):
-        # Stock rewrites an inner graph before it runs it.
-        function = _in_python(node.inputs, node.outputs)
-
-        def call(values: Sequence[Any]) -> list[Any]:
-            with lock, stock_path():
-                return function(*values)
-
-        return call
-
-    storage: dict[Variable, list[Any]] = {v: [None] for v in (*node.inputs, *node.outputs)}
-    computed = {variable: [True] for variable in storage}
-    thunk = op.make_thunk(node, storage, computed, no_recycling=[], impl="py")
-
-    def run(values: Sequence[Any]) -> list[Any]:
-        with lock:
-            try:
-                for variable, value in zip(node.inputs, values, strict=True):
-                    storage[variable][0] = value
-                thunk()
-                return [storage[variable][0] for variable in node.outputs]
-            finally:
-                for cell in storage.values():
-                    cell[0] = None
-
-    return run
 
 
 def evaluate(outputs: Sequence[Variable]) -> list[Constant]:

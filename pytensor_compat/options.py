@@ -7,7 +7,7 @@ import contextlib
 import contextvars
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, NoReturn
 
 VARIABLE = "PYTENSOR_COMPAT"
@@ -56,7 +56,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--cache", action="store_true", help="keep compiles on disk, for later runs")
     add("--cache-dir", metavar="DIR", help="the same, in this folder")
     add("--late-folding", action="store_true", help="exploit identity matrices and the like")
-    add("--verify", action="store_true", help="check each reused compile against PyTensor's own")
+    add(
+        "--verify",
+        action="store_true",
+        help="check each first result against stock PyTensor's",
+    )
     add("--no-reuse", dest="reuse", action="store_false", help="keep the fixes, but reuse nothing")
     add("--explain", action="store_true", help="at exit, say what was compiled anew, and why")
 
@@ -92,13 +96,22 @@ def parse_variable(text: str) -> tuple[Options, bool] | None:
         ) from None
 
 
+Lift = Callable[[], contextlib.AbstractContextManager[None]]
+
 _installed: Options | None = None
+_lift: Lift = contextlib.nullcontext
 _suspended = contextvars.ContextVar("suspended", default=False)
 
 
-def set_installed(options: Options | None) -> None:
-    global _installed
-    _installed = options
+def set_installed(options: Options | None, lift: Lift) -> None:
+    """Note the options in force, and how to take the shim's patches off for a while."""
+    global _installed, _lift
+    _installed, _lift = options, lift
+
+
+def without_shim() -> contextlib.AbstractContextManager[None]:
+    """Within this block PyTensor has none of our patches, in any thread."""
+    return _lift()
 
 
 def installed_options() -> Options | None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from hashlib import sha256
+from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any, NamedTuple
 
 from pytensor import config
@@ -22,7 +24,7 @@ from pytensor_compat.upstream import rewriting as upstream
 #: Flags, by prefix, that change no rewritten graph and no Numba kernel. All others count.
 _IRRELEVANT_FLAGS = (
     "DebugMode__", "NanGuardMode__", "base_compiledir", "blas__", "cmodule__", "compile__",
-    "compiledir", "exception_verbosity", "gcc_", "generated_src_dir", "mode", "nocleanup",
+    "compiledir", "cxx", "exception_verbosity", "gcc_", "generated_src_dir", "mode", "nocleanup",
     "on_unused_input", "profiling__", "traceback__", "unittests__", "unpickle_function",
 )  # fmt: skip
 # Numba's backend imports these, which a hit never does. Their rewrites match only their own
@@ -31,18 +33,20 @@ _OPTIONAL = ("pytensor.sparse.rewriting", "pytensor.typed_list.rewriting")
 _ALWAYS = ("pytensor", "numpy", "scipy", "frozen_graph", "pytensor_compat")
 
 
-def flags(uses_c: bool) -> dict[str, Any]:
+def flags(uses_c: bool = False) -> dict[str, Any]:
     names = [name for name in upstream.flag_names() if not name.startswith(_IRRELEVANT_FLAGS)]
-    values = {name: getattr(config, name) for name in names}
-    # Rewrites ask only whether there is a compiler and a BLAS. Finding a BLAS is slow.
-    values["cxx"] = bool(values["cxx"]) if uses_c else None
-    values["blas__ldflags"] = bool(config.blas__ldflags) if values["cxx"] else None
-    return values
+    return {name: getattr(config, name) for name in names}
+
+
+def with_flags(wanted: Mapping[str, object]) -> AbstractContextManager[object]:
+    """Put back earlier flags for a block. Only those that differ are set."""
+    changed = {name: value for name, value in wanted.items() if getattr(config, name) != value}
+    return config.change_flags(**changed)
 
 
 def versions(libraries: Iterable[str]) -> dict[str, str]:
     found = {package: library_version(package) for package in sorted({*_ALWAYS, *libraries})}
-    return {"python": sys.implementation.cache_tag, **{k: v for k, v in found.items() if v}}
+    return {"python": EXTENSION_SUFFIXES[0], **{k: v for k, v in found.items() if v}}
 
 
 class Rewrites(NamedTuple):

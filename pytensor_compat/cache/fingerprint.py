@@ -15,7 +15,6 @@ from typing import Any
 from pytensor.graph.rewriting.basic import FromFunctionNodeRewriter
 
 from frozen_graph.payload import Payload
-from pytensor_compat.cache.user_code import UnkeyableError
 from pytensor_compat.conversion.encoding import Encoder
 from pytensor_compat.conversion.op_state import attributes_of
 from pytensor_compat.conversion.provenance import Token, is_installed, is_released, package_of
@@ -26,6 +25,10 @@ _STATISTICS = frozenset(
 )
 #: Libraries whose objects are no more than their attributes.
 _TRANSPARENT = frozenset({"pymc", "pytensor", "pytensor_compat", "unification"})
+
+
+class UnkeyableError(Exception):
+    pass
 
 
 class Fingerprint(Encoder):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import pickle
 import time
-from collections.abc import Callable, Mapping
-from types import MappingProxyType
+from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 from pytensor_compat.cache import memory, report
@@ -25,10 +25,10 @@ class Found(NamedTuple, Generic[T]):
     remark: str = ""
 
 
-def _save(name: str, kept: object, bindings: Mapping[str, object]) -> str:
+def _save(name: str, kept: object) -> str:
     assert memory.store is not None
     try:
-        content = memory.dumps(kept, bindings)
+        content = pickle.dumps(kept, pickle.HIGHEST_PROTOCOL)
     except Exception as error:
         return f"kept in memory only, since it does not pickle: {error}"
     memory.store.write(name, content)
@@ -40,7 +40,6 @@ def look_up(
     compute: Callable[[], T],
     size: Callable[[T], int],
     portable: bool = True,
-    bindings: Mapping[str, object] = MappingProxyType({}),
 ) -> Found[T]:
     """The entry of this name, which is a key's digest and a suffix such as ``.graph``.
 
@@ -50,11 +49,9 @@ def look_up(
         About how many bytes an entry holds in memory.
     portable
         Whether the name means the same in other processes. If not, the folder is left out.
-    bindings
-        Objects that a stored entry refers to by these names, and does not hold.
     """
     start = time.perf_counter()
-    found = _find(name, compute, size, portable, bindings)
+    found = _find(name, compute, size, portable)
     report.looked_up(name, found.outcome, found.seconds, time.perf_counter() - start)
     return found
 
@@ -64,19 +61,18 @@ def _find(
     compute: Callable[[], T],
     size: Callable[[T], int],
     portable: bool,
-    bindings: Mapping[str, object],
 ) -> Found[T]:
     store = memory.store if portable else None
     if (kept := memory.entries.get(name)) is not None:
         if store is not None and not store.touch(name):
-            _save(name, kept, bindings)
+            _save(name, kept)
         return Found(kept[0], report.HIT, kept[1])
     outcome, remark = report.DISK_HIT, ""
-    if store is None or (kept := memory.load(name, bindings)) is None:
+    if store is None or (kept := memory.load(name)) is None:
         outcome, start = report.MISS, time.perf_counter()
         kept = compute(), time.perf_counter() - start
         if store is not None:
-            remark = _save(name, kept, bindings)
+            remark = _save(name, kept)
         elif memory.store is not None:
             remark = "kept in memory only, since an op has no canonical form"
     memory.entries.put(name, kept, size(kept[0]))

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import io
 import pickle
-from collections.abc import Mapping
 from typing import Any
 
 from cachetools import LRUCache
@@ -61,29 +59,11 @@ def clear_memory() -> None:
     entries.clear()
 
 
-def dumps(entry: Any, bindings: Mapping[str, Any]) -> bytes:
-    """Pickle an entry, with references in place of what the next request will bring itself."""
-    names = {id(thing): name for name, thing in bindings.items()}
-
-    class Pickler(pickle.Pickler):
-        def persistent_id(self, thing: object) -> str | None:
-            return names.get(id(thing))
-
-    file = io.BytesIO()
-    (Pickler if names else pickle.Pickler)(file, pickle.HIGHEST_PROTOCOL).dump(entry)
-    return file.getvalue()
-
-
-def load(name: str, bindings: Mapping[str, Any]) -> Any:
+def load(name: str) -> Any:
     """An entry from the folder, or None. Whatever is wrong with one, it is only a miss."""
     if store is None or (content := store.read(name)) is None:
         return None
-
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, name: str) -> Any:
-            return bindings[name]
-
     try:
-        return Unpickler(io.BytesIO(content)).load()
+        return pickle.loads(content)
     except Exception:
         return None

@@ -106,7 +106,7 @@ def _settings(new: _Sketch, old: _Sketch) -> Iterator[str]:
 
 
 def _past(slot: str) -> list[_Sketch]:
-    past = memory.entries.get(slot) or memory.load(slot, {})
+    past = memory.entries.get(slot) or memory.load(slot)
     return past or []
 
 

@@ -20,7 +20,6 @@ HIT, DISK_HIT, MISS, BYPASS = "hit", "disk hit", "miss", "bypass"
 WHOLE, PARTLY, ANEW = "reused", "partly reused", "compiled"
 STAGES = {
     "graph": "formula",
-    "term": "a term",
     "inner graph": "a loop or subgraph",
     "kernel": "machine code",
     "pieces": "pieces of machine code",
@@ -244,12 +243,6 @@ def looked_up(name: str, outcome: str, once_took: float, took: float) -> None:
         _settle([use], Origin())
     else:
         under_way[1].append(use)
-
-
-def unused(name: str) -> None:
-    """Take back the saving of a hit whose entry turned out not to fit."""
-    uses = under_way[1] if (under_way := _current.get()) else []
-    uses[:] = [use._replace(seconds_saved=0.0) if use.name == name else use for use in uses]
 
 
 def count(outcome: str) -> None:

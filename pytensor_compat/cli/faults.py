@@ -108,13 +108,6 @@ def _scan_mode() -> Any:
     return first != second
 
 
-@fault("ops that compute the same are unequal")
-def _sharing() -> Any:
-    a = pt.dscalar("a")
-    once = pt.sin(a)
-    return OpFromGraph([a], [once * once]) == OpFromGraph([a], [pt.sin(a) * pt.sin(a)])
-
-
 @fault("a function does not pickle once it has run")
 def _pickle_after_run() -> Any:
     matrices = pt.dtensor3("matrices")

@@ -63,7 +63,7 @@ def body_of(op: Op) -> Body | None:
     if isinstance(op, ScalarInnerGraphOp):
         if (graph := derived.scalar_graph(op)) is None:
             inputs, outputs = op.inputs, op.outputs  # type: ignore[attr-defined]
-            graph = freezing.capture(inputs, outputs, labelled=False).graph
+            graph = freezing.capture(inputs, outputs, labelled=False, merge=True).graph
             derived.remember_scalar_graph(op, graph)
         return Body(graph)
     held = vars(op).get("fgraph") if isinstance(op, lines.HOLDERS) else None

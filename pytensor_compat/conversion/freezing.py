@@ -15,7 +15,7 @@ from pytensor.tensor.type import TensorType
 from frozen_graph.graph import FrozenFunctionGraph, assemble
 from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node
 from frozen_graph.payload import Payload
-from frozen_graph.traversal import first_free, postorder
+from frozen_graph.traversal import postorder
 from pytensor_compat.conversion.dispatch import describe
 from pytensor_compat.conversion.model import Body, Labels, Mark, NodeLabel
 from pytensor_compat.conversion.payloads import (
@@ -26,7 +26,7 @@ from pytensor_compat.conversion.payloads import (
     type_payload,
 )
 from pytensor_compat.conversion.schedule import schedule
-from pytensor_compat.upstream import attributes, lines
+from pytensor_compat.upstream import lines
 
 
 class UndeclaredInputError(MissingInputError, ValueError):
@@ -74,7 +74,7 @@ def capture(
     labelled: bool = True,
     input_hints: bool = True,
     aliases: Mapping[Variable, Variable] | None = None,
-    keep_duplicates: bool = False,
+    merge: bool = False,
 ) -> Capture:
     """Freeze the graph between ``inputs`` and ``outputs``.
 
@@ -86,8 +86,8 @@ def capture(
         Whether tags such as ``psd`` on the inputs count. An op's inputs can be anything.
     aliases
         Further variables at which to stop, each with the input or constant that it stands for.
-    keep_duplicates
-        For a graph that is ready to run: its outputs must not come to share memory.
+    merge
+        Whether two spellings of one subexpression become one node. That can change a gradient.
     """
     frozen_inputs = [
         FrozenInput(i, type_payload(given.type, hints_of(given) if input_hints else ()))
@@ -113,7 +113,8 @@ def capture(
     described = {key: describe(op) for key, op in ops.items()}
     scheduled = any(op.destroy_map for op in ops.values())
     # A rewritten graph copies a value in order to have two: merging would undo that.
-    keep_duplicates |= scheduled or any(isinstance(op, DeepCopyOp) for op in ops.values())
+    merge &= not (scheduled or any(isinstance(op, DeepCopyOp) for op in ops.values()))
+    spellings: dict[FrozenApply, int] = {}
 
     tensor_types: dict[tuple[object, ...], tuple[Payload]] = {}
     sources: dict[FrozenApply, Apply] = {}
@@ -129,8 +130,9 @@ def capture(
             types = [type_payload(out.type, hints_of(out)) for out in node.outputs]
         operands = [frozen.get(variable) or leaf(variable) for variable in node.inputs]
         new = FrozenApply(described[id(node.op)][0], operands, types)
-        if keep_duplicates:
-            new = first_free(new, sources)
+        if not merge:
+            spellings[new] = earlier = spellings.get(new, -1) + 1
+            new = FrozenApply(new.op, operands, types, earlier) if earlier else new
         sources.setdefault(new, node)
         if more:
             for variable, result in zip(node.outputs, new.outputs, strict=True):
@@ -162,7 +164,4 @@ def body_from(fgraph: FunctionGraph) -> Body:
     """Freeze any of PyTensor's graph classes. A view gives back the body that it shows."""
     if (shown := vars(fgraph).get("_body")) is not None:
         return shown
-    ready_to_run = attributes.SUPERVISOR in vars(fgraph)
-    return capture(
-        fgraph.inputs, fgraph.outputs, input_hints=False, keep_duplicates=ready_to_run
-    ).body
+    return body_between(fgraph.inputs, fgraph.outputs)

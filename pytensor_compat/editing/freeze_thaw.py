@@ -34,12 +34,21 @@ def variable_list(given: Variable | Iterable[Variable], role: str) -> list[Varia
 
 
 def freeze(
-    inputs: Variable | Sequence[Variable], outputs: Variable | Sequence[Variable]
+    inputs: Variable | Sequence[Variable],
+    outputs: Variable | Sequence[Variable],
+    *,
+    merge: bool = True,
 ) -> FrozenFunctionGraph:
     """Freeze the graph between ``inputs`` and ``outputs``.
 
     Equal structure gives the same object. Names and stack traces do not count, and
     constants are copied.
+
+    Parameters
+    ----------
+    merge
+        Whether a subexpression that is spelled twice becomes one node. With False the graph
+        keeps its sharing, and so its gradient, as the inner graph of an op does.
 
     Raises
     ------
@@ -56,7 +65,7 @@ def freeze(
             raise ValueError(
                 f"the input '{given}' is repeated, at positions {first_seen[given]} and {position}"
             )
-    return capture(inputs, outputs, labelled=False).graph
+    return capture(inputs, outputs, labelled=False, merge=merge).graph
 
 
 def thaw(frozen: FrozenFunctionGraph) -> FunctionGraph:

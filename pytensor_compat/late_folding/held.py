@@ -20,13 +20,11 @@ def hold(fgraph: FunctionGraph) -> None:
 
 
 def is_held(fgraph: FunctionGraph, node: Apply) -> bool:
-    if not isinstance(node.op, held := getattr(fgraph, "_held_back", ())):
+    if not isinstance(node.op, getattr(fgraph, "_held_back", ())):
         return False
     values = [given.data for given in node.inputs if isinstance(given, Constant)]
     if len(values) < len(node.inputs):
-        # Its bounds may be parameters. Once structure has been used, it is folded with those.
-        shape = node.outputs[0].type.shape
-        return held is GENERATORS and None not in shape and math.prod(shape) >= LARGE
+        return False
     if isinstance(node.op, ARange):
         return (float(values[1]) - float(values[0])) / (float(values[2]) or math.inf) >= LARGE
     return math.prod(map(int, values[:2] if isinstance(node.op, Eye) else values[1:])) >= LARGE

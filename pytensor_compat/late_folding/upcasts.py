@@ -1,7 +1,7 @@
 """Spell out the upcasts in arithmetic, before rewrites regroup it.
 
 Stock folds the constants of ``x * age * age`` in the type of ``x``. When ``age`` is no constant
-to the rewrites, because it is hidden or held back, they square it in its own type, where it may
+to the rewrites, because it is held back, they square it in its own type, where it may
 overflow. A cast keeps them from that.
 """
 

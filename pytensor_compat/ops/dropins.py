@@ -88,7 +88,7 @@ def _refreeze(op: Op, inputs: list[Variable], outputs: list[Variable]) -> None:
 class OpFromGraph(builders.OpFromGraph):
     """PyTensor's ``OpFromGraph``, with an inner graph that nothing can change.
 
-    Two of them are equal exactly when they compute the same values and gradients.
+    Two of them are equal exactly when their graphs, with their sharing, and their gradients are.
     """
 
     __new__ = _new

@@ -30,6 +30,9 @@ from pytensor_compat.patching import Replacement, constant
 from pytensor_compat.upstream import lines
 from pytensor_compat.upstream.attributes import FUNCTION, SCAN_HASH, SECOND_GRAPH
 
+#: Set on an op whose body is ready to run, and on a private copy of that body.
+REWRITTEN = "is_rewritten"
+
 
 def hold(op: Op, body: Body | Draft) -> None:
     vars(op)["fgraph"] = body
@@ -44,7 +47,7 @@ def held_by(op: Op) -> Body | Draft | None:
     return held
 
 
-def _is_nominal(cls: type) -> bool:
+def has_nominal_inputs(cls: type) -> bool:
     # The legacy SciPy ops build Scans over their inner inputs. A Scan would take nominal
     # ones for its own.
     return lines.FREEZES_INNER_GRAPHS or not issubclass(cls, ScipyWrapperOp)
@@ -58,7 +61,7 @@ class InnerGraph:
             return self
         if (held := held_by(op)) is None:
             raise AttributeError(f"{type(op).__name__!r} object has no attribute 'fgraph'")
-        return held.view if isinstance(held, Draft) else view_of(held, _is_nominal(type(op)))
+        return held.view if isinstance(held, Draft) else view_of(held, has_nominal_inputs(type(op)))
 
     def __set__(self, op: Op, graph: FunctionGraph) -> None:
         is_first = "fgraph" not in vars(op)
@@ -119,7 +122,10 @@ def _clone(self: Op) -> Op:
 def private_clone(op: Op) -> Op:
     """A copy of an op with a mutable graph of its own, for a backend to rewrite."""
     twin = _copy(op)
-    vars(twin)["fgraph"] = Draft(mutable_graph(vars(twin)["fgraph"], nominal=True))
+    graph = mutable_graph(vars(twin)["fgraph"], nominal=True)
+    if REWRITTEN in vars(op):
+        vars(graph)[REWRITTEN] = True
+    vars(twin)["fgraph"] = Draft(graph)
     return twin
 
 
@@ -129,10 +135,10 @@ def graph_for(cls: type, body: Body) -> Body | FunctionGraph:
         return body
     if lines.FREEZES_INNER_GRAPHS:
         return view_of(body)
-    return mutable_graph(body, nominal=_is_nominal(cls))
+    return mutable_graph(body, nominal=has_nominal_inputs(cls))
 
 
-def _stock_extras(op: Op, body: Body) -> dict[str, object]:
+def stock_extras(op: Op, body: Body) -> dict[str, object]:
     """What else a stock op derives from its graph in its constructor."""
     if lines.KEEPS_SECOND_GRAPH:
         return {SECOND_GRAPH: view_of(body)}
@@ -156,7 +162,7 @@ class _StoredGraph:
 def _getstate(self: Op) -> dict[str, object]:
     state = op_state.detach(op_state.attributes_of(self))
     if (body := _settled(self)) is not None:
-        state.update(_stock_extras(self, body), fgraph=_StoredGraph(type(self), body))
+        state.update(stock_extras(self, body), fgraph=_StoredGraph(type(self), body))
     return state
 
 
@@ -184,7 +190,7 @@ def release_stock_ops() -> None:
         if isinstance(held := state["fgraph"], Draft):
             state["fgraph"] = held.view
         elif isinstance(held, Body):
-            state.update(_stock_extras(op, held), fgraph=graph_for(type(op), held))
+            state.update(stock_extras(op, held), fgraph=graph_for(type(op), held))
     if lines.REWRITES_WHILE_LINKING:
         for body in list(live.viewed):
             body.views.clear()  # They may show ops that have just become mutable.
@@ -245,7 +251,7 @@ def attributes(family: type) -> list[tuple[str, Replacement, str]]:
     """Name, replacement and reason, for OpFromGraph, Scan or the SciPy wrappers."""
     rows: list[tuple[str, Replacement, str]] = [
         ("fgraph", constant(InnerGraph()), "hold the graph frozen"),
-        ("__eq__", constant(equal), "equal exactly when they compute the same"),
+        ("__eq__", constant(equal), "equal exactly when their graphs are"),
         ("__hash__", constant(hash_of), "agree with __eq__"),
         ("__copy__", constant(_copy), "share the graph, and no cache"),
         ("__getstate__", constant(_getstate), "pickle flat, and without compiled functions"),

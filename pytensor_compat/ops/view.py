@@ -8,6 +8,7 @@ from typing import NamedTuple, NoReturn
 
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph, Output
+from pytensor.graph.traversal import toposort
 
 from pytensor_compat.conversion.model import Body
 from pytensor_compat.conversion.payloads import tags_of
@@ -52,6 +53,8 @@ class InnerGraphView(InnerGraphBase):
     def _parts(self) -> _Parts:
         inputs = new_inputs(self._body.graph, self._nominal)
         outputs, nodes = instantiate(self._body.graph, inputs, self._body.labels)
+        if not self._body.graph.scheduled:
+            nodes = list(toposort(outputs))  # PyTensor's order, which its rewrites of Scan follow.
         output_nodes = [Output(i).make_node(output) for i, output in enumerate(outputs)]
         for given in () if self._nominal else inputs:
             seal(given)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -14,8 +15,9 @@ from pytensor.link.basic import Linker
 from pytensor_compat.cache import report
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.ops import holding, outer_mode
-from pytensor_compat.options import in_force
-from pytensor_compat.shim import verifying
+from pytensor_compat.options import Options, in_force
+from pytensor_compat.parameters import indices
+from pytensor_compat.shim import inner_graphs, verifying
 from pytensor_compat.upstream import gates, lines
 
 if TYPE_CHECKING:
@@ -33,6 +35,10 @@ def _title(inputs: list[In], outputs: list[Out]) -> str:
     return f"function({names(inputs)}) -> {names(outputs)}"
 
 
+def _turn(options: Options) -> contextlib.AbstractContextManager[None]:
+    return verifying.turn if options.verify else contextlib.nullcontext()
+
+
 def prepare_fgraph(stock: Callable[..., None]) -> staticmethod:
     def wrapper(
         inputs: list[In],
@@ -44,7 +50,7 @@ def prepare_fgraph(stock: Callable[..., None]) -> staticmethod:
     ) -> None:
         if (options := in_force()) is None:
             return stock(inputs, outputs, more, fgraph, *rest, **keywords)
-        with report.compiling(_title(inputs, outputs)) as (record, is_outermost):
+        with _turn(options), report.compiling(_title(inputs, outputs)) as (record, is_outermost):
             if is_outermost:
                 _under_way[fgraph] = record, verifying.snapshot(fgraph) if options.verify else None
             return stock(inputs, outputs, more, fgraph, *rest, **keywords)
@@ -54,15 +60,16 @@ def prepare_fgraph(stock: Callable[..., None]) -> staticmethod:
 
 def create(stock: Callable[..., Function]) -> Callable[..., Function]:
     def wrapper(maker: lines.FunctionMaker, *arguments: object, **keywords: object) -> Function:
-        if in_force() is None:
+        if (options := in_force()) is None:
             return stock(maker, *arguments, **keywords)
         mode = get_mode(maker.mode)
         record, original = _under_way.pop(maker.fgraph, (None, None))
         title = f"a copy of {_title(maker.inputs, maker.outputs)}"
         # Before 3.1, inner graphs are compiled while the outer one is linked.
         named = outer_mode.named_in(mode) if lines.REWRITES_WHILE_LINKING else None
-        with report.compiling(title, record) as (record, is_outermost), collecting_less():
-            with outer_mode.inherited(named), record.timing("linking" if is_outermost else ""):
+        with _turn(options), report.compiling(title, record) as (record, is_outermost):
+            timing = record.timing("linking" if is_outermost else "")
+            with collecting_less(), outer_mode.inherited(named), timing:
                 function = stock(maker, *arguments, **keywords)
         for node in maker.fgraph.apply_nodes if lines.REWRITES_WHILE_LINKING else ():
             holding.show_compiled_graph(node.op)
@@ -79,6 +86,9 @@ def create(stock: Callable[..., Function]) -> Callable[..., Function]:
 def fgraph_convert(stock: Callable[..., object]) -> Callable[..., object]:
     def wrapper(linker: Linker, fgraph: FunctionGraph, **options: object) -> object:
         if in_force() and (linking := gates.KERNELS.load("pytensor_compat.kernels.linking")):
+            if lines.REWRITES_WHILE_LINKING:
+                inner_graphs.rewrite_all(fgraph)
+            indices.check(fgraph.outputs, {})
             if (kernel := linking.bound_kernel(fgraph, options.get("storage_map"))) is not None:
                 return kernel
         return stock(linker, fgraph, **options)

@@ -139,6 +139,16 @@ def _pushed_out_sums() -> Iterator[Patch]:
     yield Patch(lines.SCAN_PUSH_OUT_ADD, "fn", of_two_terms_only, "it drops a sum's third term")
 
 
+def _old_rewrites() -> Iterator[Patch]:
+    from pytensor_compat.fixes import old_rewrites as fix
+    from pytensor_compat.upstream import lines
+
+    if lines.HAS_OLD_REWRITES:
+        home, why = "pytensor.tensor.rewriting", "it gives a wrong number"
+        yield Patch(f"{home}.special:local_logsoftmax_grad", "fn", fix.with_full_weights, why)
+        yield Patch(f"{home}.math:local_sqrt_sqr", "fn", fix.root_of_square, why)
+
+
 def _random_gradients() -> Iterator[Patch]:
     from pytensor_compat.fixes import random_gradients as fix
     from pytensor_compat.upstream import lines
@@ -186,34 +196,11 @@ def _late_folding() -> Iterator[Patch]:
         yield Patch(cls, "do_constant_folding", held.unless_held, "keep these symbolic")
 
 
-def _rewriting() -> Iterator[Patch]:
-    from pytensor_compat.cache import graphs
-    from pytensor_compat.parameters import python_steps, rewrites
-    from pytensor_compat.upstream import lines
-    from pytensor_compat.upstream.rewriting import readers_of_constants
-
-    rewriters = "pytensor.graph.rewriting.basic"
-    yield Patch(rewriters, targets.REWRITE_LOGGER, graphs.FailureLog, "see failed rewrites")
-    for target, name, ours in readers_of_constants():
-        yield Patch(target, name, getattr(rewrites, ours), "treat a parameter as a constant")
-    why = "compute with a parameter as with a constant"
-    yield Patch("pytensor.scalar.basic:Composite", "impl", python_steps.on_numpy_floats, why)
-    yield Patch(lines.linalg_op("Solve"), "perform", python_steps.with_writeable_result, why)
-
-
-_MODEL_STEPS = "remember what is done to a model's graph before it is compiled"
-
-
 def _pymc() -> Iterator[Patch]:
-    from pytensor_compat.cache import model_steps
-
-    core, why = "pymc.model.core", _MODEL_STEPS
-    yield Patch("pymc.pytensorf", "rewrite_graph", model_steps.rewrite_graph, why)
-    yield Patch(core, "gradient", model_steps.gradient, why)
-    yield Patch("pytensor", "grad", model_steps.gradient, why)
-    yield Patch(f"{core}:Model", "dlogp", model_steps.remembering, why)
-    yield Patch(f"{core}:Model", "logp", collecting_less(), "collect garbage less often")
-    yield Patch(f"{core}:ValueGradFunction", "__init__", model_steps.remembering, why)
+    core, why = "pymc.model.core", "collect garbage less often"
+    yield Patch(f"{core}:Model", "logp", collecting_less(), why)
+    yield Patch(f"{core}:Model", "dlogp", collecting_less(), why)
+    yield Patch(f"{core}:ValueGradFunction", "__init__", collecting_less(), why)
 
 
 def _kernels() -> Iterator[Patch]:
@@ -237,13 +224,8 @@ def _scipy_symbols() -> Iterator[Patch]:
 
 
 def _nutpie() -> Iterator[Patch]:
-    from pytensor_compat.cache import model_steps
-
-    nutpie, why = "nutpie.compile_pymc", _MODEL_STEPS
-    yield Patch("pytensor.graph", "rewrite_graph", model_steps.rewrite_graph, why)
-    yield Patch("pytensor.gradient", "grad", model_steps.gradient, why)
-    yield Patch("pytensor.tensor", "grad", model_steps.gradient, why)
-    yield Patch(nutpie, targets.NUTPIE_FUNCTIONS, model_steps.remembering, why)
+    nutpie = "nutpie.compile_pymc"
+    yield Patch(nutpie, targets.NUTPIE_FUNCTIONS, collecting_less(), "collect garbage less often")
     why = "these take seconds to compile"
     ours = functools.partial(_later, gates.NUTPIE, "kernels.nutpie_callbacks")
     yield Patch(nutpie, targets.NUTPIE_LOGP, ours("make_logp"), why)
@@ -266,6 +248,7 @@ FEATURES = (
     Feature(gates.BLOCKWISE_SHAPES, _blockwise_shapes),
     Feature(gates.EXACT_CONSTANTS, _exact_constants),
     Feature(gates.PUSHED_OUT_SUMS, _pushed_out_sums),
+    Feature(gates.OLD_REWRITES, _old_rewrites),
     Feature(gates.RANDOM_GRADIENTS, _random_gradients),
     Feature(gates.RANDOM_BATCHES, _random_batches),
     Feature(gates.DEEP_GRAPHS, _deep_graphs),
@@ -276,7 +259,7 @@ FEATURES = (
     # Whatever the options, since patches of one target must be undone in reverse order.
     Feature(gates.VERIFIED_NUTPIE, _verified_nutpie, "nutpie.compile_pymc"),
     Feature(gates.LATE_FOLDING, _late_folding, option="late_folding"),
-    Feature(gates.REWRITING, _rewriting, option="reuse"),
+    Feature(gates.REWRITING, option="reuse"),
     # Not on "pymc", which is half imported when its import of PyTensor installs the shim.
     Feature(gates.PYMC, _pymc, "pymc.model.core", "reuse"),
     Feature(gates.KERNELS, _kernels, option="reuse", loads=("kernels.linking",)),

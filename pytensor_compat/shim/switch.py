@@ -14,7 +14,7 @@ from pytensor_compat.cache import memory, report
 from pytensor_compat.cache.store import Store, default_folder
 from pytensor_compat.import_hooks import when_imported
 from pytensor_compat.locks import Lock
-from pytensor_compat.options import VARIABLE, Options, set_installed
+from pytensor_compat.options import VARIABLE, Options, installed_options, set_installed
 from pytensor_compat.shim.patches import FEATURES, Feature
 from pytensor_compat.upstream import gates, versions
 from pytensor_compat.upstream.gate import Gate, UpstreamWarning
@@ -35,7 +35,7 @@ class _Shim:
         self.lock = Lock()
         self.requested: Options | None = None
         self.inherited: str | None = None
-        self.active: list[Gate] = []
+        self.active: list[Feature] = []
         self.said: set[str] = set()
 
     def switch(self, options: Options | None) -> None:
@@ -45,14 +45,7 @@ class _Shim:
                 report.reset()
         self.requested = options
         wanted = [feature for feature in FEATURES if options and feature.wanted(options)]
-        before, self.active = self.active, list(dict.fromkeys(f.gate for f in wanted))
-        for gate in reversed(before):
-            if gate not in self.active:
-                gate.undo.close()
-        for feature in wanted:
-            if feature.gate not in before:
-                apply = functools.partial(self.apply, feature)
-                feature.gate.undo.callback(when_imported(feature.when, apply))
+        self.patch(wanted)
         if options is None:
             for feature in FEATURES:
                 feature.gate.reset()
@@ -62,9 +55,34 @@ class _Shim:
                 reuse=options.reuse and gates.REWRITING.is_open(),
                 late_folding=options.late_folding and gates.LATE_FOLDING.is_open(),
             )
-        set_installed(options)
+        set_installed(options, self.lifted)
         # For the processes that this one starts.
         _export(self.requested.spelling() if self.requested else self.inherited)
+
+    def patch(self, wanted: list[Feature]) -> None:
+        """Make these the features whose patches are applied."""
+        before, after = (dict.fromkeys(f.gate for f in own) for own in (self.active, wanted))
+        self.active = wanted
+        for gate in reversed(before):
+            if gate not in after:
+                gate.undo.close()
+        for feature in wanted:
+            if feature.gate not in before:
+                apply = functools.partial(self.apply, feature)
+                feature.gate.undo.callback(when_imported(feature.when, apply))
+
+    @contextlib.contextmanager
+    def lifted(self) -> Iterator[None]:
+        """Take all patches off for a block. What was remembered and counted stays."""
+        with self.lock:
+            options, features = installed_options(), self.active
+            set_installed(None, self.lifted)
+            try:
+                self.patch([])
+                yield
+            finally:
+                self.patch(features)
+                set_installed(options, self.lifted)
 
     def apply(self, feature: Feature, module: object = None) -> None:
         gate = feature.gate
@@ -149,7 +167,7 @@ def install(
     late_folding
         Keep ``eye``, ``arange`` and ``alloc`` symbolic until rewrites have used them.
     verify
-        Compile by the stock path too on every hit, and raise if the first results differ.
+        Compile each function with stock PyTensor too, and raise if the first results differ.
     reuse
         False keeps the frozen ops and the fixes, but rewrites and links as stock does.
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ParamSpec
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec
 
 import numpy as np
+from pytensor import config
 from pytensor.compile.io import In, Out
 from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
 
-from pytensor_compat.cache import report
+from pytensor_compat.cache import environment, report
 from pytensor_compat.conversion.encoding import is_sparse
 from pytensor_compat.conversion.freezing import node_order
-from pytensor_compat.options import in_force, stock_path
+from pytensor_compat.locks import Lock
+from pytensor_compat.ops.stock_ops import as_stock
+from pytensor_compat.options import in_force, without_shim
 from pytensor_compat.upstream import lines, nutpie_models
 
 if TYPE_CHECKING:
@@ -23,7 +26,12 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 #: nutpie draws another start if the model fails at one, so one failure is no verdict.
 _STARTS = 10
-_ADVICE = "Please report this. `install(reuse=False)` compiles as stock does."
+_ADVICE = (
+    "Please report this, unless it is one of the faults of PyTensor that this library mends. "
+    "`install(reuse=False)` keeps only those fixes."
+)
+#: Under ``verify`` a compile holds this, since another thread's check takes the shim away.
+turn = Lock()
 
 
 class VerificationError(AssertionError):
@@ -59,15 +67,39 @@ def _agree(ours: Any, stock: Any) -> bool:
     return np.allclose(ours, stock, tolerance, tolerance * 1e-3 * max(scale, 1e-3), equal_nan=True)
 
 
+class _Reference(NamedTuple):
+    """A function's graph before any rewriting, and the settings that it was compiled with."""
+
+    graph: FunctionGraph
+    mode: Mode
+    flags: dict[str, object]
+
+    def results(self, arguments: Sequence[object]) -> Sequence[object]:
+        with turn, without_shim(), environment.with_flags(self.flags):
+            graph = snapshot(self.graph)
+            for node in graph.apply_nodes:
+                node.op = as_stock(node.op)
+            maker = lines.FunctionMaker(
+                [In(given) for given in graph.inputs],
+                [Out(output) for output in graph.outputs],
+                self.mode,
+                accept_inplace=True,
+                on_unused_input="ignore",
+                fgraph=graph,
+                trust_input=True,
+            )
+            return maker.create()(*arguments)
+
+
 class _FirstCall:
     """Stands in for a function's VM until a call has agreed with stock's."""
 
     _function: Function
-    _reference: Function
+    _reference: _Reference
     _record: report.Record
     _vm: Callable[..., Sequence[object] | None]
 
-    def __init__(self, function: Function, reference: Function, record: report.Record) -> None:
+    def __init__(self, function: Function, reference: _Reference, record: report.Record) -> None:
         vars(self).update(_function=function, _reference=reference, _record=record, _vm=function.vm)
 
     def __getattr__(self, name: str) -> object:
@@ -86,8 +118,7 @@ class _FirstCall:
         name = function.name or "a function"
         source = "the reused compile" if record.reused else "the shim's compile"
         try:
-            with stock_path():
-                expected = reference(*given)
+            expected = reference.results(given)
         except Exception as error:
             raise VerificationError(
                 f"{name} gives a result from {source}, but stock PyTensor raises "
@@ -107,16 +138,9 @@ class _FirstCall:
 def check_first_call(
     function: Function, original: FunctionGraph, mode: Mode, record: report.Record
 ) -> None:
-    with stock_path():
-        reference = lines.FunctionMaker(
-            [In(given) for given in original.inputs],
-            [Out(output) for output in original.outputs],
-            mode,
-            accept_inplace=True,
-            on_unused_input="ignore",
-            fgraph=original,
-            trust_input=True,
-        ).create()
+    """Have a function's first call compared with what stock makes of its original graph."""
+    flags = {**environment.flags(), "cxx": config.cxx, "mode": config.mode}
+    reference = _Reference(original, mode, flags)
     function.vm = _FirstCall(function, reference, record)  # type: ignore[assignment]
 
 

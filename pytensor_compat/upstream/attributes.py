@@ -19,8 +19,6 @@ FUNCTION = "_fn"
 CONNECTION_PATTERN = "_connection_pattern"
 SECOND_GRAPH = "_frozen_fgraph"
 SCAN_HASH = "_hash_inner_graph"
-#: What a graph has once it is being compiled.
-SUPERVISOR = "_supervisor"
 
 #: Caches that PyTensor reads without a check, so that a copy needs the empty value.
 RESET_IN_A_COPY: dict[str, object] = {

@@ -31,6 +31,7 @@ BLOCKWISE_SHAPES = Gate(
     after=FROZEN_OPS,
 )
 PUSHED_OUT_SUMS = Gate("fix: sums pushed out of a Scan")
+OLD_REWRITES = Gate("fix: roots of squares, and logs of softmax")
 EXACT_CONSTANTS = Gate("fix: merging constants")
 RANDOM_GRADIENTS = Gate("fix: gradients through draws", after=FROZEN_OPS)
 RANDOM_BATCHES = Gate(
@@ -54,7 +55,7 @@ REWRITING = Gate(
     "pytensor:config._config_var_dict",
     after=COMPILES,
 )
-PYMC = Gate("remembered PyMC gradients", after=REWRITING)
+PYMC = Gate("fewer garbage collections in PyMC", after=REWRITING)
 
 KERNELS = Gate("kernels", numba_needs.to_run, after=COMPILES)
 NUTPIE = Gate("nutpie", nutpie_protocol.is_tested, after=KERNELS)

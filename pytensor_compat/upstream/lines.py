@@ -13,7 +13,9 @@ from pytensor.compile import builders
 from pytensor.graph import fg, utils
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
+from pytensor.graph.type import Type
 from pytensor.scan.op import Scan
+from pytensor.tensor import TensorType, TensorVariable
 from pytensor.tensor.optimize import ScipyWrapperOp
 from pytensor.tensor.rewriting.shape import ShapeFeature
 
@@ -80,6 +82,7 @@ FUSED_ELEMWISE_OPS = _classes(
 
 IfElse: type[Op] = _find("pytensor.conditional.op:IfElse", "pytensor.ifelse:IfElse")
 
+LAZY_IF_ELSE = _classes("pytensor.conditional.op:LazyIfElse")
 ARRAY_READS = _classes(
     "pytensor.tensor.subtensor:AdvancedSubtensor", "pytensor.tensor.subtensor:AdvancedSubtensor1"
 )
@@ -101,6 +104,8 @@ SCAN_PUSH_OUT_ADD = _find(
 Supervisor = _find(
     "pytensor.compile.aliasing:Supervisor", "pytensor.compile.function.types:Supervisor"
 )
+#: The module that has ``add_supervisor_to_fgraph`` and ``insert_deepcopy``.
+aliasing = sys.modules[Supervisor.__module__]
 #: The modules that call the recursive ``rebuild_collect_shared`` of the legacy lines.
 RECURSIVE_CLONERS = [
     module
@@ -115,11 +120,10 @@ RECURSIVE_CLONERS = [
 GeneratorVariable = _find("pytensor.tensor.random.variable:RandomGeneratorVariable")
 ScalarConstantSignature = _find("pytensor.scalar.basic:ScalarConstantSignature")
 
-#: Features that only forbid some in-place rewrites; their attributes say which.
-INPLACE_GUARDS = _classes(
-    "pytensor.graph.features:NoOutputFromInplace", "pytensor.graph.features:NoOutputInplaceOnInput"
-)
-
+#: Whether Numba's Scan lets a step overwrite a state that has no trace. 2.38's does not.
+SCAN_OVERWRITES_UNTRACED_STATES = UpstreamFrozenGraph is not None
+#: 2.38 has wrong rewrites of ``sqrt(sqr(x))`` and of the gradient of ``log(softmax(x))``.
+HAS_OLD_REWRITES = not hasattr(TensorVariable, "owner_op")
 #: Whether PyTensor evaluates a Scan over constants while compiling.
 FOLDS_CONSTANT_LOOPS = "scan_constant_folding" in pytensor.compile.optdb
 
@@ -128,6 +132,17 @@ TAG_MACHINERY = ("attr", "attr_filter") if hasattr(utils, "ValidatingScratchpad"
 
 #: What ``L_op`` is called.
 PULLBACK = "pullback" if hasattr(Op, "pullback") else "L_op"
+
+
+def unnamed(type_: Type) -> Type:
+    """The tensor type for a type with named dimensions; any other type as it is."""
+    named = getattr(sys.modules.get("pytensor.xtensor.type"), "XTensorType", ())
+    return TensorType(type_.dtype, type_.shape) if isinstance(type_, named) else type_
+
+
+def only_renames(op: object) -> bool:
+    """Whether an op only gives names to a tensor's dimensions, changes them or takes them off."""
+    return isinstance(op, getattr(sys.modules.get("pytensor.xtensor.basic"), "XTypeCastOp", ()))
 
 
 def linalg_op(name: str) -> type:

@@ -1,75 +1,25 @@
-"""The private parts of PyTensor's rewriting that the cache and its parameters rely on."""
+"""The private parts of PyTensor's rewriting that the cache relies on."""
 
 from __future__ import annotations
 
-import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import pytensor.tensor as pt
 from pytensor import config
 from pytensor.compile.mode import Mode
-from pytensor.graph.basic import Variable
 from pytensor.graph.features import Feature
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.db import RewriteDatabase
-from pytensor.tensor import subtensor
-from pytensor.tensor.rewriting import math as math_rewrites
-from pytensor.tensor.rewriting import subtensor as subtensor_rewrites
-from pytensor.tensor.rewriting import subtensor_lift
 
-SPLIT_DIMS: tuple[type, ...] = tuple(
-    filter(None, [getattr(sys.modules.get(pt.split_dims.__module__), "SplitDims", None)])
+#: The group of passes for elementwise fusion, and those in it that read no number and no length.
+FUSION = "elemwise_fusion"
+FUSION_PASSES = (
+    "composite_elemwise_fusion",
+    "local_useless_composite_outputs",
+    "local_careduce_fusion",
 )
-#: An op that has any of these counts on the inputs that it has.
-FIXED_INPUTS = ("_connection_pattern", "shared_inputs")
-
-_POSITIVE, _UNIQUE = "_is_provably_positive", "_constant_has_unique_indices"
-_ASSUMPTIONS = "pytensor.assumptions.core"
-
-
-def readers_of_constants() -> Iterator[tuple[str, str, str]]:
-    """Target, attribute and our replacement, for each place where a fact can be supplied."""
-    basic, math = "pytensor.tensor.rewriting.basic", math_rewrites.__name__
-    yield f"{basic}:topo_constant_folding", "apply", "constant_folding"
-    yield f"{math}:AlgebraicCanonizer", "simplify_constants", "simplify_constants"
-    yield f"{math}:local_grad_log_erfc_neg", "fn", "gradient_of_log_erfc"
-    merge = "local_subtensor_merge_slice"
-    merge = merge if hasattr(subtensor_rewrites, merge) else "local_subtensor_merge"
-    yield f"{subtensor_rewrites.__name__}:{merge}", "fn", "merged_slices"
-    if not hasattr(pt.TensorVariable, "owner_op"):
-        # Before 3.0, no other rewrite asks for more than a number. Two wrong ones match more here.
-        yield "pytensor.tensor.rewriting.special:local_logsoftmax_grad", "fn", "with_full_weights"
-        yield f"{math}:local_sqrt_sqr", "fn", "root_of_square"
-        return
-    yield f"{math}:local_log_div", "fn", "log_of_quotient"
-    yield f"{math}:local_sign_div", "fn", "sign_of_quotient"
-    yield _ASSUMPTIONS, "infer_assumption_for_node", "assumption"
-    if hasattr(subtensor_rewrites, "local_add_of_sparse_write"):
-        sparse_write = f"{subtensor_rewrites.__name__}:local_add_of_sparse_write"
-        yield sparse_write, "fn", "without_new_broadcasts"
-    few = "_index_provably_smaller"
-    few = few if hasattr(subtensor_lift, few) else "_index_provably_not_larger"
-    yield subtensor_lift.__name__, few, "few_indices"
-    for home, name, ours in (
-        (subtensor, _POSITIVE, "provably_positive"),
-        (subtensor_rewrites, _UNIQUE, "unique_indices"),
-    ):
-        stock = getattr(home, name)
-        modules = [m for path, m in list(sys.modules.items()) if path.startswith("pytensor.")]
-        for module in [module for module in modules if vars(module).get(name) is stock]:
-            yield module.__name__, name, ours
-
-
-def has_unique_indices(constant: Variable) -> bool:
-    return getattr(subtensor_rewrites, _UNIQUE)(constant)
-
-
-def assumption_of(constant: Variable, name: str) -> object:
-    """What PyTensor infers of a constant matrix, or None if it infers no such thing."""
-    rules = sys.modules[_ASSUMPTIONS].CONSTANT_INFER_REGISTRY
-    return next((infer(constant) for key, infer in rules.items() if key.name == name), None)
+INLINE_CONSTANTS = "local_inline_composite_constants"
 
 
 def flag_names() -> list[str]:
@@ -94,18 +44,6 @@ def set_active_mode(fgraph: FunctionGraph, mode: Mode | None) -> None:
         vars(fgraph).pop("_compile_mode", None)
     else:
         vars(fgraph)["_compile_mode"] = mode
-
-
-def protected(fgraph: FunctionGraph) -> list[Variable] | None:
-    """What in-place ops must leave alone, if anything watches over that."""
-    return fgraph._supervisor.protected if hasattr(fgraph, "_supervisor") else None
-
-
-def protect(fgraph: FunctionGraph, given: Variable) -> None:
-    if (watched := protected(fgraph)) is not None:
-        watched.append(given)
-    else:
-        given.tag.indestructible = True
 
 
 def tagged(database: RewriteDatabase) -> list[tuple[str, tuple[Any, ...]]]:

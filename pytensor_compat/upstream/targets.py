@@ -1,7 +1,6 @@
 """The private names that the shim's table of patches replaces."""
 
 VECTORIZE_NODE = "pytensor.graph.replace:_vectorize_node"
-REWRITE_LOGGER = "_logger"
 NUTPIE_FUNCTIONS = "_make_functions"
 NUTPIE_LOGP = "_make_c_logp_func"
 NUTPIE_EXPAND = "_make_c_expand_func"

@@ -44,8 +44,6 @@ def test_the_time_saved_is_counted_once_and_without_the_cost_of_the_hit(monkeypa
     assert (info.seconds_saved, info.piece_hits, info.piece_misses) == (21, 1, 1)
     with report.compiling("") as (record, _):
         report.looked_up("a.graph", report.DISK_HIT, once_took=5, took=2)
-        report.looked_up("b.graph", report.HIT, once_took=7, took=0)
-        report.unused("b.graph")
     assert record.seconds_saved == 3
 
 

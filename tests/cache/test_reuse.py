@@ -12,7 +12,6 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph.features import Feature
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import MergeOptimizer
 
 import pytensor_compat as pc
 from frozen_graph.interning import live_count
@@ -101,7 +100,6 @@ def test_a_miss_names_what_differed_and_the_seconds_include_numbas():
 @pytest.mark.parametrize(
     "options, reason",
     [
-        ({"mode": PY.register((MergeOptimizer(), 5))}, "extra_rewrites"),
         ({"profile": pytensor.compile.ProfileStats(atexit_print=False)}, "profiled"),
         ({"mode": get_mode("NanGuardMode").excluding("fusion")}, "NanGuardMode"),
     ],
@@ -113,9 +111,12 @@ def test_a_bypass_says_why(options, reason):
 
 
 def test_an_unknown_feature_is_a_bypass():
+    class Veto(Feature):
+        pass
+
     x = pt.dvector("x")
-    PY.excluding("inplace").optimizer.rewrite(FunctionGraph([x], [x + 1], features=[Feature()]))
-    assert "unknown feature Feature" in last_steps()["rewriting"].reason
+    PY.excluding("inplace").optimizer.rewrite(FunctionGraph([x], [x + 1], features=[Veto()]))
+    assert "unknown feature Veto" in last_steps()["rewriting"].reason
 
 
 def test_threads_get_their_own_results():
@@ -133,7 +134,7 @@ def test_threads_get_their_own_results():
 def test_memory_stays_bounded_over_1000_compiles():
     x, mode, counts = pt.dvector("x"), Mode("py", "merge"), []
     for number in range(1000):
-        pytensor.function([x], x + np.float64(number), mode=mode)
+        pytensor.function([x], x ** np.float64(number), mode=mode)
         if number in (599, 999):
             gc.collect()
             counts.append((live_count(), len(gc.get_objects())))
@@ -150,11 +151,11 @@ def test_verify_passes_a_good_hit_and_catches_a_bad_one():
         assert run([0.0]) != run([0.0])
 
     memory.clear_memory()
-    function([x], pt.sin(x)), function([x], pt.cos(x))
+    function([x], pt.exp(pt.sin(x))), function([x], pt.exp(pt.cos(x)))
     sine, cosine = (name for name in memory.entries.names() if name.endswith(".graph"))
     memory.entries.put(sine, memory.entries.get(cosine))
     with pytest.raises(AssertionError, match="from the reused compile"):
-        function([x], pt.sin(x))([0.0])
+        function([x], pt.exp(pt.sin(x)))([0.0])
 
 
 NARROW = {

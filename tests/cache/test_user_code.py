@@ -4,6 +4,7 @@ import textwrap
 
 import numpy as np
 import pytensor
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 import pytest
 from hypothesis import given, settings
@@ -12,7 +13,14 @@ from numpy.testing import assert_allclose
 from pytensor.compile.ops import wrap_py
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
-from pytensor.graph.rewriting.basic import PatternNodeRewriter, in2out, node_rewriter
+from pytensor.graph.rewriting.basic import (
+    PatternNodeRewriter,
+    graph_rewriter,
+    in2out,
+    node_rewriter,
+)
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.rewriting.elemwise import local_useless_composite_outputs
 
 import pytensor_compat as pc
 from tests.clients.comparing import PY, logp_and_gradient
@@ -34,7 +42,7 @@ def test_a_users_rewrite_runs_on_every_compile(shim, register, monkeypatch):
 
     assert_allclose(result(), np.sin(1))
     register(in2out(scale_by_global))
-    assert result() == 2 and "test_rewrite is your own" in last_steps()["rewriting"].reason
+    assert result() == 2
     monkeypatch.setitem(globals(), "FACTOR", 3.0)
     assert result() == 3
     for op, reference in ((pt.exp, np.exp), (pt.cos, np.cos)):
@@ -43,14 +51,42 @@ def test_a_users_rewrite_runs_on_every_compile(shim, register, monkeypatch):
         assert last_steps()["rewriting"].outcome == "hit"
 
 
-def test_a_failed_rewrite_is_never_stored(shim, register, caplog):
-    register(in2out(PatternNodeRewriter((pt.sin, "x"), (pt.cos, "x", "x"))))
+def test_a_failed_fusion_is_never_stored(shim, monkeypatch, caplog):
+    def fails(fgraph, node):
+        raise ValueError("no such luck")
+
+    monkeypatch.setattr(local_useless_composite_outputs, "fn", fails)
     x = pt.dscalar("x")
     with pytensor.config.change_flags(on_opt_error="warn"):
         for _ in range(2):
-            assert function([x], pt.sin(x))(0.0) == 0
+            assert function([x], pt.exp(pt.sin(x)))(0.0) == 1
     assert pc.cache_info() == (0, 0, 0, 2)
     assert "a rewrite failed" in last_steps()["rewriting"].reason
+    assert "no such luck" in caplog.text
+
+
+@pytest.mark.parametrize("position", [0.2, 49.2])
+def test_a_users_rewrite_sees_the_real_data_and_lengths(shim, position):
+    seen, x = [], pt.dscalar("x")
+
+    @graph_rewriter
+    def look(fgraph):
+        seen.extend(v.data for v in fgraph.variables if v.type.shape[0:] == (5,) and not v.owner)
+
+    for data in (np.linspace(2, 3, 5), np.linspace(4, 5, 5)):
+        function([x], pt.exp(x * data), PY.register((look, position)))
+        assert_allclose(seen.pop(), data)
+    assert last_steps()["rewriting"].outcome == "hit"
+
+
+def test_a_users_scalar_op_is_fused_anew_each_time(shim):
+    class Shift(ps.UnaryScalarOp):
+        def impl(self, x):
+            return x + FACTOR
+
+    x = pt.dscalar("x")
+    assert function([x], pt.exp(Elemwise(Shift(ps.same_out))(x)))(-2.0) == 1
+    assert "your own code" in last_steps()["rewriting"].reason
 
 
 def scaling_op(factor, length=lambda n: n):
@@ -69,11 +105,11 @@ def scaling_op(factor, length=lambda n: n):
     return Scale()
 
 
-def test_a_rewrite_of_the_users_own_op_leaves_other_graphs_remembered(shim, register):
+def test_a_rewrite_of_the_users_own_op_takes_effect(shim, register):
     op, x = scaling_op(1), pt.dscalar("x")
-    register(in2out(node_rewriter([type(op)])(lambda fgraph, node: [node.inputs[0] + 7])))
-    assert function([x], op(x))(1.0) == 8 and last_steps()["rewriting"].outcome == "bypass"
-    assert function([x], pt.exp(x))(0.0) == 1 and last_steps()["rewriting"].outcome == "miss"
+    for added in (7, 9):
+        register(in2out(node_rewriter([type(op)])(lambda _, n, a=added: [n.inputs[0] + a])))
+        assert function([x], op(x))(1.0) == 1 + added
 
 
 def test_a_class_that_is_defined_again_is_a_hit_with_its_own_code(shim, monkeypatch):
@@ -101,12 +137,11 @@ def test_a_wrapped_function_is_folded_on_every_compile(shim):
     assert last_steps()["rewriting"].outcome == "hit"
 
 
-def test_a_users_op_inside_another_takes_the_stock_path(shim):
+def test_a_users_op_inside_another_runs_its_own_code(shim):
     x = pt.dscalar("x")
     for factor in (1, 5):
         outer = pc.OpFromGraph([x], [x + scaling_op(factor)(pt.constant(np.float64(1)))])
         run = function([x], outer(x))
-        assert "your own code" in last_steps()["rewriting"].reason
         assert run(0.0) == 2 * factor
 
 
@@ -161,7 +196,7 @@ function = model.logp_dlogp_function(ravel_inputs=True, mode="FAST_COMPILE")
 function.set_extra_values({{}})
 logp, (slope,) = function(np.ones(1))
 hits = [s.stage for r in pc.explain() for s in r.steps if s.outcome == "disk hit"]
-print(logp, slope, "rewriting" in hits and "term" in hits)
+print(logp, slope, "rewriting" in hits)
 """
 PLACES = ("constant", "helper", "module", "a_global", "default", "file", "variable")
 

@@ -16,8 +16,8 @@ from pytensor.graph.op import Op
 from pytensor.tensor.elemwise import Elemwise
 
 import pytensor_compat as pc
+from frozen_graph import FrozenFunctionGraph
 from pytensor_compat.upstream import lines
-from tests.conversion.stored import things
 from tests.support import PY, VALUES, build, draw, function, loop, recipes, run_code, vectors
 
 OVERRIDE = "pullback" if lines.PULLBACK == "pullback" else "lop_overrides"
@@ -230,15 +230,18 @@ def stored_parts():
     }
 
 
-def test_a_graph_has_the_digest_that_it_was_stored_with():
+def test_a_stored_graph_has_the_same_digest_when_it_is_frozen_again():
     stored = stored_parts()[1]["many kinds"]
     with pc.installed():
-        assert things.many_kinds() is stored
+        for graph in stored.nested():
+            thawed = pc.thaw(graph)
+            assert pc.freeze(thawed.inputs, thawed.outputs) is graph
 
 
 def test_views_nodes_variants_and_tokens_of_format_1_still_open():
     (file, parts), x = stored_parts(), pt.dvector("x")
-    assert parts["node"] is pc.freeze([x], [things.running_sum(x)]).outputs[0]
+    graph = FrozenFunctionGraph(pc.freeze([x], []).inputs, [parts["node"]])
+    assert value_of(graph, [1.0, 2.0])[0].tolist() == [2, 8]
     assert function([x], parts["variant"](x))([1.0, 2.0]).tolist() == [[1, 0], [0, 2]]
     assert pc.thaw(parts["token"]).outputs[0].data == Fraction(1, 3)
     code = """

@@ -5,8 +5,10 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
+from pytensor.scan.op import Scan
+from pytensor.tensor.math import Dot
 
-from tests.support import function, loop
+from tests.support import PY, function, loop
 
 pytestmark = pytest.mark.usefixtures("shim")
 STEPS = np.random.default_rng(0).normal(size=(3, 2, 2))
@@ -32,6 +34,13 @@ def test_a_sum_of_three_keeps_every_term(order):
         state = np.tanh(state + given)
         total = total + state @ given + state * given
     assert_allclose(function([inputs], last)(STEPS), total)
+
+
+def test_the_product_of_a_sum_of_two_still_leaves_the_loop():
+    inputs, last = accumulated(lambda *terms: terms[:2])
+    loops = [op for op in function([inputs], last, PY.excluding("BlasOpt")).ops if type(op) is Scan]
+    inside = [node.op for op in loops for node in op.fgraph.apply_nodes]
+    assert inside and not any(isinstance(op, Dot) for op in inside)
 
 
 def test_the_gradient_of_a_kalman_filter_matches_its_differences():

@@ -2,8 +2,9 @@
 
     python -m tests.parameters.differential --seed 0 --first 0 --count 20000 --numba-every 500
 
-Each graph is compiled by stock, by the shim with an empty cache, and by the shim with a cache
-that other data have filled. Each broken promise is shrunk and printed, and the exit status is 1.
+Each graph is compiled by stock and by the shim, half of them after other data have filled the
+cache. The two must agree on the graph at the cut, and on each value and error, unless one of our
+fixes accounts for the difference. Anything else is shrunk and printed, and the exit status is 1.
 """
 
 import argparse
@@ -22,13 +23,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pytensor
+from pytensor.compile.mode import get_mode
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle
 
 import pytensor_compat as pc
 from pytensor_compat.cache import memory
+from tests.parameters import cut
 from tests.parameters import differential_graphs as graphs
-from tests.parameters.differential_reference import evaluate
 from tests.support import PY
 
 #: Relative, with no absolute part: a lost stabilization often turns 1e-20 into 0.
@@ -40,7 +42,7 @@ FOLDER_EVERY = 8
 #: CPU seconds for one compile. On some graphs, stock's rewriting never ends.
 PATIENCE = 20
 #: Numba checks no index, with or without the shim, so a wrong length may end the process.
-UNCHECKED = re.compile(r"\[|A|loop|each|dot")
+UNCHECKED = re.compile(r"\[|A|loop|each|dot|matrices")
 
 
 class Failure(NamedTuple):
@@ -101,27 +103,22 @@ class Run:
     """One compile of a case, and its result or error at each point."""
 
     def __init__(self, case, mode, data=None):
-        self.case = case
+        self.case, self.digest, recorder = case, None, cut.Recorder()
         self.graph = attempt(graphs.build, graphs.spell(case.tree), data or case.data, case.static)
         self.function = self.graph
         if not failed(self.graph):
-            self.function = attempt(compiled, *self.graph, mode=mode)
+            self.function = attempt(compiled, *self.graph, mode=recorder.added_to(get_mode(mode)))
+        if not failed(self.function):
+            self.digest = recorder.digests[self.function.maker.fgraph]
         if data is None:
             self.results = [self.at(point) for point in case.points]
-        else:
-            self.at(np.ones((2, data.n)))  # Kernels and inner graphs wait for the first call.
+        elif mode == "NUMBA":
+            self.at(np.ones((2, data.n)))  # Kernels wait for the first call.
 
     def at(self, point):
         if failed(self.function):
             return self.function
         return attempt(lambda: np.array(self.function(*point.copy())))
-
-    def exact(self, point):
-        def value(case):
-            inputs, output = graphs.build(graphs.spell(case.tree), case.data, case.static, True)
-            return np.asarray(evaluate(inputs, [output], point.copy())[0])
-
-        return attempt(value, self.case)
 
     def rounding(self):
         computed = [v for v in ancestors(self.graph[1:]) if v.owner]
@@ -147,48 +144,18 @@ def apart(first, second, rounding):
     return ~np.isclose(second, first, rtol=rounding, atol=floor, equal_nan=True)
 
 
-def broken_promise(stock, want, got, point):
-    """Why ``got`` is worse than stock's ``want``, if it is."""
-    if failed(want) and failed(got):
+def difference(stock, want, got, point):
+    """How ``got`` differs from stock's ``want`` by more than rounding, if it does."""
+    if failed(want) or failed(got):
+        return (
+            None if failed(want) and failed(got) else "error lost" if failed(want) else "new error"
+        )
+    if want.dtype != got.dtype or want.shape != got.shape:
+        return "dtype" if want.shape == got.shape else "shape"
+    if not apart(want, got, ROUNDING["float64"]).any():
         return None
-    if failed(got):
-        # Stock sometimes rewrites a wrong shape or index away.
-        is_fair = failed(stock.exact(point)) or not np.isfinite(want).any()
-        return None if is_fair else "new error"
-    if failed(want):
-        return "error lost" if failed(stock.exact(point)) else None
-    if want.dtype != got.dtype:
-        return "dtype"
-    if want.shape == got.shape and not apart(want, got, ROUNDING["float64"]).any():
-        return None
-    exact = stock.exact(point)
-    if want.shape != got.shape:
-        # For an input that does not fit, stock gave no error and there is no right answer.
-        return None if failed(exact) or exact.shape == got.shape else "shape"
-    wrong = apart(want, got, stock.rounding()) & ~(
-        abs(got - want.astype(float)) <= stock.noise(point)
-    )
-    if failed(exact) or exact.shape != want.shape:
-        return "value" if (wrong & np.isfinite(want)).any() else None
-    exact = exact.astype(np.longdouble)
-    nearer = abs(got - exact) <= abs(want - exact)
-    nearer |= ~apart(exact.astype(got.dtype), got, stock.rounding()) & np.isfinite(got)
-    if (wrong & np.isfinite(want) & ~nearer).any():
-        return "value"
-    # A log density of -inf is a result too, where it cannot come of an underflow.
-    lost = (want == -np.inf) & (exact == want) & np.isfinite(got)
-    is_ordinary = (point == 0) | ((abs(point) > 1e-6) & (abs(point) < 10))
-    return "-inf lost" if lost.any() and is_ordinary.all() else None
-
-
-def same(cold, warm):
-    if failed(cold) or failed(warm):
-        return failed(cold) and failed(warm)
-    if (cold.dtype, cold.shape) != (warm.dtype, warm.shape):
-        return False
-    # Stock does not reproduce itself to the last bit.
-    rounding = ROUNDING.get(cold.dtype.name, 0) / 100
-    return not apart(cold, warm, rounding).any()
+    within_noise = abs(got - want.astype(float)) <= stock.noise(point)
+    return "value" if (apart(want, got, stock.rounding()) & ~within_noise).any() else None
 
 
 def reused_anything(seen):
@@ -196,52 +163,85 @@ def reused_anything(seen):
     return any("hit" in step.outcome for record in records for step in record.steps)
 
 
-def under_shim(case, mode, from_folder, counts):
-    """The cold run and the warm one."""
+def under_shim(case, mode, cache, counts):
+    """``cache`` is "empty", or says where other data are to leave their entries."""
     with contextlib.ExitStack() as stack:
-        if from_folder:
-            stack.enter_context(
-                pc.installed(cache=stack.enter_context(tempfile.TemporaryDirectory()))
-            )
+        if cache == "folder":
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            stack.enter_context(pc.installed(cache=folder))
         memory.clear_memory()
-        Run(case, mode, case.other)
-        if from_folder:
+        if cache != "empty":
+            Run(case, mode, case.other)
+        if cache == "folder":
             memory.clear_memory()
         seen = pc.explain()[-1] if pc.explain() else None
-        warm = Run(case, mode)
-        if not reused_anything(seen):
-            return warm, warm
-    counts["warm runs that reused something"] += 1
-    memory.clear_memory()
-    return Run(case, mode), warm
+        run = Run(case, mode)
+        counts["hits on entries of other data"] += cache != "empty" and reused_anything(seen)
+        return run
 
 
-def failures(case, stock, cold, warm):
+def against_differences(run):
+    """A gradient beside the central difference of its cost, along one direction."""
+    text, point = graphs.spell(run.case.tree), run.case.points[0]
+    if (cost := graphs.cost_of(text)) is None or failed(gradient := run.results[0]):
+        return None
+    value = Run(run.case._replace(tree=(cost,), points=[]), PY)
+    step = np.zeros_like(point)
+    step[0] = np.random.default_rng(0).normal(size=len(point[0])) * 1e-6
+    above, below = value.at(point + step), value.at(point - step)
+    expected, got = (above - below) / 2, gradient @ step[0]
+    allowed = 1e-5 * (abs(gradient) @ abs(step[0])) + 1e-13 * (1 + abs(above))
+    return (
+        Failure("finite differences", 0, expected, got) if abs(got - expected) > allowed else None
+    )
+
+
+def failures(stock, ours):
     found = {}
-    for at, point in enumerate(case.points):
-        want, got, again = (run.results[at] for run in (stock, cold, warm))
-        if kind := broken_promise(stock, want, got, point):
+    if stock.digest != ours.digest:
+        found["graph at the cut"] = Failure(
+            "graph at the cut", 0, stock.results[0], ours.results[0]
+        )
+    for at, (want, got) in enumerate(zip(stock.results, ours.results, strict=True)):
+        if kind := difference(stock, want, got, stock.case.points[at]):
             found.setdefault(kind, Failure(kind, at, want, got))
-        if not same(got, again):
-            kind = "warm differs from cold"
-            found.setdefault(kind, Failure(kind, at, got, again))
     return found
 
 
+def unexplained(job, stock, found, counts):
+    """The failures, unless a fix is their cause, or stock differs from itself."""
+    case, mode, cache = job
+    if "graph at the cut" in found and any(
+        Run(case, mode).digest != stock.digest for _ in range(8)
+    ):
+        counts["that stock simplifies in more than one way"] += 1
+        return {}
+    names = cut.fixes_behind(lambda: failures(stock, under_shim(case, mode, cache, Counter())))
+    counts.update(f"changed by the {name}" for name in names or ())
+    return {} if names else found
+
+
 def compare(jobs, counts):
-    """For each job, a case with its mode and whether to use a folder: its failures by kind."""
+    """For each job, which is a case with its mode and its cache: its failures by kind."""
     stocks, found = [Run(case, mode) for case, mode, _ in jobs], []
     with pc.installed():
-        ours = [
+        runs = [
             None
             if failed(stock.graph) or isinstance(stock.function, TimeoutError)
             else under_shim(*job, counts)
             for job, stock in zip(jobs, stocks, strict=True)
         ]
-    for (case, mode, _), stock, runs in zip(jobs, stocks, ours, strict=True):
-        counts["graphs"] += bool(runs)
-        counts["graphs through Numba"] += bool(runs) and mode == "NUMBA"
-        found.append(failures(case, stock, *runs) if runs else {})
+        gradients = [run and against_differences(run) for run in runs]
+    for job, stock, run, gradient in zip(jobs, stocks, runs, gradients, strict=True):
+        own = failures(stock, run) if run else {}
+        own = own and unexplained(job, stock, own, counts)
+        found.append(own | ({gradient.kind: gradient} if gradient else {}))
+        if run:
+            counts["graphs"] += 1
+            counts["through Numba"] += job[1] == "NUMBA"
+            counts["checked against finite differences"] += bool(
+                graphs.cost_of(graphs.spell(run.case.tree))
+            )
     return found
 
 
@@ -274,9 +274,8 @@ def described(number, job, failure):
             else result.shape
         )
 
-    warmed = f" after {shown(case.other)} n={case.other.n}" if "warm" in kind else ""
     return (
-        f"#{number} {kind}: {text} {shown(case.data)} n={case.data.n}{warmed}"
+        f"#{number} {kind}: {text} {shown(case.data)} n={case.data.n}"
         f"{' static' * case.static}{' NUMBA' * (mode == 'NUMBA')} point {at}{where}: "
         f"{brief(want)} became {brief(got)}"
     )
@@ -285,16 +284,16 @@ def described(number, job, failure):
 def new_job(seed, number, numba_every):
     case = graphs.new_case(seed, number)
     if not numba_every or number % numba_every:
-        return case, PY, number % FOLDER_EVERY == 1
+        return case, PY, "folder" if number % FOLDER_EVERY == 1 else ("empty", "memory")[number % 2]
     for data in (case.data, case.other):
         data.kinds["i"] = data.kinds["i"].replace("out of range", "negative")
     if UNCHECKED.search(graphs.spell(case.tree)):
         case.points.pop()
-    return case, "NUMBA", True
+    return case, "NUMBA", "folder"
 
 
 def search(seed, numbers, counts, numba_every=0, shrink=True):
-    """Yield a line for each broken promise."""
+    """Yield a line for each difference."""
     numbers = iter(numbers)
     while batch := list(itertools.islice(numbers, BATCH)):
         jobs = [new_job(seed, number, numba_every) for number in batch]

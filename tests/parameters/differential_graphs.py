@@ -6,14 +6,15 @@ is a constant from `KINDS`.
 
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.replace import graph_replace
 from pytensor.raise_op import assert_op
-from pytensor.tensor.shape import SpecifyShape
 
 from tests import support
 
@@ -171,6 +172,17 @@ VEILS = forms("""{} | {} | {} | {} | {} | {} | abs({}) | {}[i] | {}[:n] | {}[::-
 PLACES = forms("""{} | {} | {} | {} | {} | {} | (x*{}) | inner(lambda x:{},x) | loop(lambda x:{},x)
 | loop(lambda x,d,a:{},x,d,a) | inline(lambda x:{},x) | each(lambda x:{},x)""")
 OPERANDS = "xxxxxxxdde"
+#: Terms of the next state in a Scan over matrices. S and T are the states, G is one of a
+#: sequence, M is passed to each step, and D is a constant.
+MATRIX_TERMS = forms("""S | T | G | M | D | S@G | T@S | pt.dot(S,G) | pt.dot(T,M) | M@S@M.T
+| M@(T-S@D@T)@M.T | S*G | pt.tanh(S) | T.T | 0.5*(T+T.T) | -0.3*S | D@T | pt.eye(2)*M[0,0]""")
+#: Which part of such a Scan's results is the cost. The last is all that one rewrite matches.
+MATRIX_COSTS = forms("""S[-1] | T[-1] | T | S*T | C | C[-1] | T[:2] | T.owner.inputs[0][-1]""")
+#: Potentials of a PyMC model. Some cancel, and have no gradient at 0 unless they do.
+POTENTIALS = forms("""pt.sqrt(x) | -pt.sqrt(x) | pt.log(x) | -pt.log(x) | x*d | -x*d | pt.exp(a*x)
+| -pt.exp(a*x) | pt.log(pt.sigmoid(x*d)) | pt.log1p(-pt.sigmoid(x+y)) | -(x-y)**2/c
+| pt.log(pt.exp(x)/d) | pt.logsumexp(x*d) | pm.logp(pm.Normal.dist(x[i],c),e)
+| pm.logp(pm.Poisson.dist(pt.exp(x)),k) | pm.logp(pm.StudentT.dist(4,mu=x,sigma=y),d)""")
 
 
 def pick(r, options):
@@ -196,6 +208,28 @@ def aimed(r):
     for form in (pick(r, VEILS), outside, pick(r, PLACES)):
         tree = (filled(form), tree)
     return tree
+
+
+def matrix_loop(r):
+    def state(own):
+        terms = [own][: r.random() < 0.7] + [pick(r, MATRIX_TERMS) for _ in range(r.integers(1, 4))]
+        terms = [str(term) for term in r.permutation(terms)]
+        return f"pt.add({','.join(terms)},*[])" if r.random() < 0.5 else f"({')+('.join(terms)})"
+
+    step = f"lambda G,S,T,M,D:(pt.tanh({state('S')}),{state('T')},(S@G).sum())"
+    return (f"slope(matrices({step},lambda S,T,C:{pick(r, MATRIX_COSTS)},x))",)
+
+
+def model(r):
+    terms = ",".join(pick(r, POTENTIALS) for _ in range(r.integers(2, 5)))
+    return (f"dlogp(lambda x,y:[{terms}])",)
+
+
+def cost_of(text):
+    """For a gradient that is smooth at ordinary points: the expression of its cost."""
+    if text.startswith("slope(matrices("):
+        return f"{text.removeprefix('slope')}.sum()"
+    return text.removeprefix("d") if text.startswith("dlogp(") else None
 
 
 def spell(tree):
@@ -244,7 +278,11 @@ def new_case(seed, number):
     def kinds():
         return {k: pick(r, list(v)[: 1 if r.random() < 0.35 else None]) for k, v in KINDS.items()}
 
-    if r.random() < 0.5:
+    family = r.random()
+    if family < 0.04 or (family < 0.08 and find_spec("pymc")):
+        tree = matrix_loop(r) if family < 0.04 else model(r)
+        return plain_case(spell(tree))._replace(static=r.random() < 0.5)
+    if family < 0.54:
         tree = (pick(r, ["{}", "{}", "{}", "slope({})", "{}[:3]"]), aimed(r))
     else:
         tree = (pick(r, LAST), grow(r, r.integers(2, 4)))
@@ -292,15 +330,40 @@ def each(body, value):
     return support.loop(body, sequences=[pt.stack([value, value[::-1]])])[0]
 
 
+def matrices(step, cost, x):
+    given = pt.stack([x[:4].reshape((2, 2)) * scale for scale in (0.3, -0.2, 0.1)])
+    moves = pt.as_tensor(np.array([[0.6, 0.5], [0, 0]]))[1, 1].set(x[4] / 2)
+    return cost(
+        *support.loop(
+            lambda *inputs: step(*inputs, np.array([[0.5, 0], [0.25, -0.5]])),
+            sequences=[given],
+            outputs_info=[pt.zeros((2, 2)), pt.eye(2), None],
+            non_sequences=[moves],
+        )
+    )
+
+
+def of_model(method, x, y, potentials):
+    """The log density of a PyMC model with these Potentials, or its gradient in ``x``."""
+    pm = import_module("pymc")
+    with pm.Model() as built:
+        variables = pm.Normal("x", shape=5), pm.Flat("y", shape=5)
+        for number, potential in enumerate(potentials(*variables)):
+            pm.Potential(f"p{number}", potential)
+    found = built.dlogp(variables[:1]) if method == "dlogp" else built.logp()
+    given = [pt.specify_shape(variable, (5,)) for variable in (x, y)]
+    return graph_replace(found, dict(zip(built.value_vars, given, strict=True)), strict=False)
+
+
 def generator():
     return pytensor.shared(np.random.default_rng(0))
 
 
-def build(text, data, static, unrolled=False):
-    """The inputs and the output. Only a loop's first step is used, which ``unrolled`` spells."""
+def build(text, data, static):
+    """The inputs and the output."""
     x, y = (pt.tensor(name, shape=(data.n if static else None,)) for name in "xy")
     scope = {letter: pt.as_tensor(data[letter]) for letter in letters(text)}
-    scope.update(np=np, pt=pt, x=x, y=y, n=data.n, check=assert_op, SpecifyShape=SpecifyShape)
+    scope.update(np=np, pt=pt, x=x, y=y, n=data.n, check=assert_op)
     scope.update(
         inner=inner,
         inline=lambda body, value: inner(body, value, inline=True),
@@ -308,11 +371,9 @@ def build(text, data, static, unrolled=False):
         each=each,
         slope=lambda v: pt.grad(v.sum(), x, disconnected_inputs="ignore"),
         draw=lambda v, size=None: support.draw(generator(), v, size)[1],
-        fourier=lambda *arguments: import_module("pytensor.tensor.fourier").Fourier()(*arguments),
-        named=lambda v: import_module("pytensor.xtensor").as_xtensor(v, dims=["i"]),
-        xdraw=lambda v: import_module("pytensor.xtensor").random.normal(v, 1, rng=generator()),
+        matrices=matrices,
+        logp=partial(of_model, "logp", x, y),
+        dlogp=partial(of_model, "dlogp", x, y),
+        pm=import_module("pymc") if "pm." in text else None,
     )
-    if unrolled:
-        scope["loop"] = lambda body, value, *fixed: step(body, value.astype("float64"), *fixed)
-        scope["each"] = lambda body, value: body(value)
     return [x, y], eval(text, scope)

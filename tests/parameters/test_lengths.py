@@ -71,32 +71,12 @@ def test_loops_and_square_matrices_need_no_lengths(shim):
     assert outcomes == ["miss", "hit"]
 
 
-def test_a_graph_that_fails_without_its_lengths_is_rewritten_only_once(shim, monkeypatch):
-    rule, seen = local_useless_elemwise.fn, []
-
-    def needs_lengths(fgraph, node):
-        seen.append(node)
-        if node.op == pt.tanh and None in node.outputs[0].type.shape:
-            raise ValueError
-        return rule(fgraph, node)
-
-    x = pt.dscalar("x")
-    function([x], x + 1)  # So the key is of the rewrite as it was released.
-    monkeypatch.setattr(local_useless_elemwise, "fn", needs_lengths)
-    monkeypatch.setattr(local_useless_elemwise, "_tracks", [Elemwise])
-    for seed, outcome in enumerate(["miss", "hit"]):
-        seen.clear()
-        assert_allclose(function([x], pt.tanh(x * data(100, seed)))(1.0), np.tanh(data(100, seed)))
-        assert last_steps()["rewriting"].outcome == outcome and bool(seen) == (outcome == "miss")
-
-
 def test_a_rewrite_that_loses_the_rows_is_stopped_as_on_stock(shim, monkeypatch):
     def first_row_only(fgraph, node):
         if node.op == pt.tanh and not node.inputs[0].type.broadcastable[0]:
             return [pt.tanh(node.inputs[0][0][None])]
 
     x = pt.dscalar("x")
-    function([x], x + 1)  # So the key is of the rewrite as it was released.
     monkeypatch.setattr(local_useless_elemwise, "fn", first_row_only)
     monkeypatch.setattr(local_useless_elemwise, "_tracks", [Elemwise])
     with pytest.raises(TypeError, match="type of the replacement"):
