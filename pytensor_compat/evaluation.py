@@ -21,7 +21,7 @@ from pytensor_compat.upstream import lines
 BUFFERS = (Alloc, AllocEmpty)
 
 
-def can_evaluate(fgraph: Any, node: Apply) -> bool:
+def can_evaluate(fgraph: object, node: Apply) -> bool:
     """Whether a node may run while compiling, given constant inputs."""
     op = node.op
     if op.destroy_map or any(isinstance(v.type, RandomType) for v in node.inputs):
@@ -60,7 +60,7 @@ def evaluate(outputs: Sequence[Variable]) -> list[Constant]:
     return [_constant(output, value) for output, value in zip(outputs, values, strict=True)]
 
 
-def _constant(variable: Variable, value: Any) -> Constant:
+def _constant(variable: Variable, value: np.ndarray) -> Constant:
     type_ = variable.type
     if type(type_) is TensorType:
         type_ = TensorType(type_.dtype, np.shape(value))

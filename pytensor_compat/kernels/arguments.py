@@ -12,6 +12,7 @@ from pytensor.scalar.basic import ScalarType
 from pytensor.tensor.random.type import RandomGeneratorType
 from pytensor.tensor.type import TensorType
 
+from pytensor_compat.upstream import lines
 from pytensor_compat.upstream.numba_layout import GENERATOR, Kind
 
 Signature = tuple[Kind, ...]
@@ -24,7 +25,7 @@ def is_sparse(type_: Type) -> bool:
 
 def likely_kind(type_: Any, value: object = None) -> Kind | None:
     """The kind of an input, given its value if that is known. None for a type that has none."""
-    if type(type_) is TensorType:
+    if type(lines.unnamed(type_)) is TensorType:
         flags = getattr(value, "flags", None)
         if flags is None or flags.c_contiguous:
             return Kind(type_.dtype, type_.ndim, "C")

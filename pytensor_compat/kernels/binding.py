@@ -166,6 +166,9 @@ class Binding:
             Call.PYTHON: id(otherwise),
             Call.RAISE: machine_code.address_of(self.program.raising.name),
         }
-        call = self._call(inputs, self._ports(self.results), more)
+        outputs = self._ports(self.results)
+        for position in self._escapes.results:  # A view of a constant must not change it.
+            outputs[position][Port.WRITEABLE] = 0
+        call = self._call(inputs, outputs, more)
         definition = _method_definition()
         return _new_function(definition, (call, self, classes, otherwise, definition), None)

@@ -14,6 +14,8 @@ from pytensor_compat.kernels.values import Array, Number, Value, View, as_array,
 from pytensor_compat.upstream.numba_layout import Kind
 from pytensor_compat.upstream.numba_ops import NOT_BROADCASTABLE
 
+_SHORT_ROW = 5
+
 
 def all_of(code: Function, conditions: Sequence[str]) -> str:
     found, *rest = conditions or ["true"]
@@ -96,6 +98,23 @@ def sweep(body: DriverBody, target: Array, source: Array, adds: bool) -> None:
         others.append(negated(code, applies))
 
 
+def _long_axis_last(*arrays: View) -> Iterator[View]:
+    """Exchange the last two axes if the rows are so short that starting each is the main cost."""
+    code, (*_, rows, columns) = arrays[0].code, arrays[0].shape
+    limits = (code.let(f"icmp ult i64 {columns}, {limit}") for limit in (rows, _SHORT_ROW))
+    is_short = all_of(code, list(limits))
+
+    def turned(counts: Sequence[str]) -> list[str]:
+        pairs = (counts[-1], counts[-2]), (counts[-2], counts[-1])
+        return [
+            *counts[:-2],
+            *(code.let(f"select i1 {is_short}, i64 {a}, i64 {b}") for a, b in pairs),
+        ]
+
+    shape = turned(arrays[0].shape)
+    return (array.part(array.data, shape, turned(array.strides)) for array in arrays)
+
+
 def _by_elements(body: DriverBody, target: Array, source: Array, adds: bool) -> None:
     source = broadcast(source, target.shape)
     axes = [axis for axis, length in enumerate(target.shape) if length != "1"]
@@ -104,6 +123,8 @@ def _by_elements(body: DriverBody, target: Array, source: Array, adds: bool) -> 
         return _store(body, target, (), source.read(), adds)
     shape = [target.shape[axis] for axis in axes]
     into, out_of = (a.part(a.data, shape, [a.strides[i] for i in axes]) for a in (target, source))
+    if len(axes) > 1:
+        into, out_of = _long_axis_last(into, out_of)
     with body.inner(effort=3) as inner:
         into = inner.take_elements(into)
         sweep(inner, into, inner.take_elements(out_of, into.shape), adds)

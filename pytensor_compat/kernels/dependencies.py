@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-import attrs
-from pytensor import config
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 
@@ -19,25 +16,30 @@ from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.op_state import attributes_of
 from pytensor_compat.conversion.provenance import is_released, is_users, package_of
-from pytensor_compat.ops import outer_mode
-from pytensor_compat.options import in_force
+from pytensor_compat.ops.holding import REWRITTEN
 from pytensor_compat.upstream import lines, numba_backend, numba_runtime
 from pytensor_compat.upstream.numba_layout import Kind
 
 _STOCK = ("pytensor", "pytensor_compat")
 
 
-def state_of(thing: Any) -> Any:
+def state_of(thing: object) -> Mapping[str, Any]:
     return thing.state if isinstance(thing, OpRecord) else attributes_of(thing)
 
 
 class Sources(NamedTuple):
     """Whose code an op's machine code is made from, at any depth."""
 
+    #: Whether some of it must run at every compile, as a user's own code must.
     is_users: bool
     packages: frozenset[str]
-    #: Before 3.1, generating code for an inner graph rewrites it first.
-    rewrites: bool
+
+
+def is_ready(thing: object) -> bool:
+    """False for an op whose inner graph is yet to be rewritten, by whatever compiles the op."""
+    if not (lines.REWRITES_WHILE_LINKING and isinstance(thing, OpRecord)):
+        return True
+    return REWRITTEN in thing.state or not issubclass(thing.cls, lines.HOLDERS)
 
 
 class Provenance:
@@ -53,10 +55,8 @@ class Provenance:
             # We write the code for some of PyTensor's ops, so a package must not replace theirs.
             replaced = bool(others) and package_of(cls) == "pytensor"
             own = replaced or not all(map(is_released, [cls, *others]))
-            rewrites = lines.REWRITES_WHILE_LINKING and issubclass(cls, lines.HOLDERS)
-            rewrites &= not issubclass(cls, lines.FUSED_ELEMWISE_OPS)
             packages = frozenset(map(package_of, [cls, *others]))
-            self._classes[cls] = Sources(own, packages, rewrites)
+            self._classes[cls] = Sources(own, packages)
         return self._classes[cls]
 
     def of_op(self, op: Payload) -> Sources:
@@ -65,7 +65,7 @@ class Provenance:
             for thing in things:  # The list grows by the ops that other ops wrap.
                 things += [v for v in state_of(thing).values() if is_a(v, Op, OpRecord)]
             packages = frozenset(map(package_of, op.value.foreign))
-            found = [Sources(is_users(op), packages, False)]
+            found = [Sources(is_users(op) or not all(map(is_ready, things)), packages)]
             found += [self.of_class(class_of(thing)) for thing in things]
             found += [self.of_graph(graph) for graph in op.graphs]
             self._ops[op] = _joined(found)
@@ -77,34 +77,8 @@ class Provenance:
 
 
 def _joined(found: Iterable[Sources]) -> Sources:
-    own, packages, rewrites = zip(*found, strict=True)
-    return Sources(any(own), frozenset().union(*packages), any(rewrites))
-
-
-@attrs.frozen
-class LinkSettings:
-    """The flags and the mode that were in force when a function was linked."""
-
-    flags: dict[str, object] = attrs.field(factory=lambda: environment.flags(uses_c=False))
-    named_rewrites: outer_mode.NamedRewrites | None = attrs.field(factory=outer_mode.current)
-
-    @contextlib.contextmanager
-    def restored(self) -> Iterator[None]:
-        """Code is generated at the first call, by when the flags may be others."""
-        now = environment.flags(uses_c=False)
-        changed = {name: value for name, value in self.flags.items() if now.get(name) != value}
-        missing = None if self.named_rewrites == outer_mode.current() else self.named_rewrites
-        with config.change_flags(**changed), outer_mode.inherited(missing):
-            yield
-
-
-def link_time_rewrites() -> key.Parts | None:
-    """What decides how inner graphs are rewritten while linking. None if that has no name."""
-    named, options, rewrites = outer_mode.current(), in_force(), environment.rewrites()
-    own = (named and named.extra) or not all(rewrites.users.values())
-    if own or not rewrites.portable or not isinstance(config.mode, str):
-        return None
-    return {**rewrites.digests, "mode": (named, options and options.late_folding, config.mode)}
+    own, packages = zip(*found, strict=True)
+    return Sources(any(own), frozenset().union(*packages))
 
 
 def _machine(subject: object) -> key.Parts:
@@ -113,7 +87,7 @@ def _machine(subject: object) -> key.Parts:
 
 def _config(subject: object) -> key.Parts:
     helpers = {"numba__fastmath at import": numba_backend.helpers_use_fastmath()}
-    return {**environment.flags(uses_c=False), **helpers}
+    return {**environment.flags(), **helpers}
 
 
 #: What every piece depends on.
@@ -136,7 +110,6 @@ class KernelSpec(NamedTuple):
     #: Of the arguments, and then of the constants.
     kinds: tuple[Kind, ...]
     sources: Sources
-    rewrites: key.Parts
     surroundings: key.Key
 
 
@@ -145,7 +118,6 @@ INGREDIENTS: dict[str, Callable[[KernelSpec], key.Parts]] = {
     "graph": lambda spec: {"digest": spec.graph.digest},
     "arguments": lambda spec: {"memory layouts": spec.kinds},
     "packages": lambda spec: versions_of(spec.sources),
-    "rewrites": lambda spec: spec.rewrites,
     "config": lambda spec: spec.surroundings.ingredients["config"],
     "machine": lambda spec: spec.surroundings.ingredients["machine"],
     "versions": lambda spec: spec.surroundings.ingredients["versions"],

@@ -51,6 +51,7 @@ from pytensor_compat.kernels import (
     views,
 )
 from pytensor_compat.kernels.body import DriverBody, offsets
+from pytensor_compat.kernels.dependencies import is_ready
 from pytensor_compat.kernels.machine_code import Code, Fresh
 from pytensor_compat.kernels.pieces import Declined, Library, Verdict
 from pytensor_compat.kernels.program import Perform, Program
@@ -174,8 +175,12 @@ class _Driver(DriverBody):
                 if writer in _LOOPS:
                     why = str(reason) or "one of its values is not an array"
                     self.notes.append(f"{_LOOPS[writer]} is left to Numba: {why}")
-        elif issubclass(cls, OpFromGraph) and not built_in and library.route(node.op) is Route.BODY:
-            return self.graph(thing.body.graph, [lambda v=v: v for v in given])
+                elif self.repeats and issubclass(cls, lines.FUSED_ELEMWISE_OPS) and not built_in:
+                    # Numba's loop would allocate at each step, which costs more than fusion gains.
+                    return self.graph(thing.body.graph, [lambda v=v: v for v in given])
+        elif issubclass(cls, OpFromGraph) and not built_in and is_ready(thing):
+            if library.route(node.op) is Route.BODY:
+                return self.graph(thing.body.graph, [lambda v=v: v for v in given])
         types = [type_in(type_) for type_ in node.types]
         may_perform = all(type(type_) is TensorType for type_ in types)
         found = library.node(node, [value.kind for value in given], built_in, may_perform)  # type: ignore[arg-type]

@@ -48,7 +48,7 @@ def _as_declared(body: DriverBody, value: Value, output: Node) -> Value:
     loop = Loop(
         None, [value.kind.dtype], [Operand(value.kind, spread)], [Output(type_.dtype, spread)]
     )
-    return body.call(piece_for(loop, body.library), [value])[0]
+    return body.call(piece_for(loop, body.library, body.repeats), [value])[0]
 
 
 def scalar_op(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
@@ -64,7 +64,7 @@ def run(
     body: DriverBody, loop: Loop, values: Sequence[Value], outputs: Sequence[Node]
 ) -> list[Value]:
     """Call a loop, for values of the types of ``outputs``."""
-    new = iter(body.call(piece_for(loop, body.library), values))
+    new = iter(body.call(piece_for(loop, body.library, body.repeats), values))
     results = []
     for output, declared in zip(loop.outputs, outputs, strict=True):
         if output.into is not None:
@@ -169,9 +169,6 @@ def elemwise(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> li
     if is_plain and all(_broadcasts(inner.outputs[0])):
         return _one_element(body, node, inner, values)
     return run(body, *loop_of(body, node, values), node.outputs)
-
-
-fused_elemwise = elemwise
 
 
 def _reduction(

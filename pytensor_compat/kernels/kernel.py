@@ -5,16 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Any
 
 from pytensor.graph.basic import Apply
 from pytensor.graph.fg import FunctionGraph
 
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.payload import Payload
-from pytensor_compat.cache import key, memory, report
+from pytensor_compat.cache import environment, key, report
 from pytensor_compat.cache.lookup import Found, look_up
 from pytensor_compat.cache.misses import explain_miss
+from pytensor_compat.cache.report import Cause
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.payloads import type_in
@@ -30,6 +30,11 @@ from pytensor_compat.upstream.numba_layout import Kind
 
 def _size(program: Program | None) -> int:
     return sum(len(code.content) for code in program.codes) if program else 0
+
+
+def _afresh(library: Library) -> str:
+    names = ", ".join(sorted(map(str, library.own_nodes))) or "an op in it"
+    return f"{names} is run in Python or compiled afresh each time"
 
 
 class _Absent(Exception):
@@ -58,13 +63,13 @@ class Kernel:
     ) -> None:
         self.fgraph, self.graph, self.constants, self.record = fgraph, graph, constants, record
         self.types = [type_in(given.type) for given in graph.inputs[: len(fgraph.inputs)]]
-        self.link_settings = dependencies.LinkSettings()
+        self._flags = environment.flags()
         #: Told of the function that suits the latest arguments.
         self.on_choice: Callable[[Callable[..., object]], None] = lambda function: None
         self._programs: dict[Signature, Program | None] = {}
         self._bindings: dict[Signature, Binding] = {}
         self._functions: dict[tuple[object, ...], Callable[..., object]] = {}
-        self._announced: tuple[Signature, report.Step] | None = None
+        self._step: report.Step | None = None
 
     def _own_nodes(self, provenance: dependencies.Provenance) -> dict[Payload, list[Apply]]:
         found: dict[Payload, list[Apply]] = {}
@@ -77,12 +82,10 @@ class Kernel:
     def _key(self, signature: Signature, library: Library) -> key.Key | None:
         """None if the graph has code that must be run afresh."""
         sources = library.provenance.of_graph(self.graph)
-        rewrites = library.rewrites if sources.rewrites else {}
-        if sources.is_users or rewrites is None:
+        if sources.is_users:
             return None
-        spec = dependencies.KernelSpec(
-            self.graph, (*signature, *self.constants.kinds), sources, rewrites, library.surroundings
-        )
+        kinds = (*signature, *self.constants.kinds)
+        spec = dependencies.KernelSpec(self.graph, kinds, sources, library.surroundings)
         return key.Key.of(spec, dependencies.INGREDIENTS)
 
     def _look_up(
@@ -97,13 +100,15 @@ class Kernel:
         A user's code is the exception: stock runs that while it links, and so do we.
         """
         name = self._key(signature, Library())
-        try:
-            found = name and self._look_up(name, _absent)
-        except _Absent:
-            self._note(signature, report.MISS, name)
-            return
+        found = None
+        if name is not None:
+            try:
+                found = self._look_up(name, _absent)
+            except _Absent:
+                cause = explain_miss("kernel", name, self.graph, is_made=False)
+                return self._note(report.MISS, cause, is_pending=True)
         if found and found.entry is not None:
-            self._note(signature, found.outcome)
+            self._note(found.outcome)
             self._take_up(signature, found.entry)
         else:
             self._take_up(signature, self._program(signature))
@@ -115,24 +120,15 @@ class Kernel:
             if step not in self.record.steps:
                 self.record.steps.append(step)
 
-    def _note(self, signature: Signature, outcome: str, reason: str | key.Key | None = "") -> None:
-        """A function has one step, which tells of the latest code that it needed.
+    def _note(self, outcome: str, cause: Cause | None = None, **fields: int) -> None:
+        """A function has one step, which tells of the latest code that it needed."""
+        steps = self.record.steps
+        steps[:] = [step for step in steps if step is not self._step]
+        self._step = report.Step.of("kernel", outcome, cause or Cause(), **fields)
+        steps.append(self._step)
 
-        A key for ``reason`` is one that missed.
-        """
-        steps, (announced, step) = self.record.steps, self._announced or (None, None)
-        if step is not None and (announced, step.outcome) == (signature, outcome):
-            return
-        if isinstance(reason, key.Key):
-            on_disk = memory.store is not None and self.graph.portable
-            reason = explain_miss("kernel", reason, self.graph, on_disk)
-        self._announced = signature, report.Step("kernel", outcome, reason or "")
-        if step in steps:
-            steps.remove(step)
-        steps.append(self._announced[1])
-
-    def _fall_back(self, signature: Signature, cause: str, error: Exception) -> None:
-        self._note(signature, report.BYPASS, fallback.announced(cause, repr(error)))
+    def _fall_back(self, cause: str, error: Exception) -> None:
+        self._note(report.BYPASS, Cause(fallback.announced(cause, repr(error))))
 
     def _program(self, signature: Signature) -> Program | None:
         """None if the function has to take the stock path."""
@@ -149,25 +145,24 @@ class Kernel:
             name = self._key(signature, library)
             found = self._look_up(name, assemble) if name else None
             if found and found.entry is not None and not made:
-                self._note(signature, found.outcome)
+                self._note(found.outcome)
                 return found.entry
             if not made:
                 assemble()
         except Exception as error:
-            self._fall_back(signature, "it could not be built from pieces", error)
+            self._fall_back("it could not be built from pieces", error)
             return None
-        if found and found.outcome == report.MISS:
-            self._note(signature, report.MISS, name)
+        if name and found and found.outcome == report.MISS:
+            self._note(report.MISS, explain_miss("kernel", name, self.graph))
         else:
-            outcome = library.outcomes[made[0].driver.name]
-            self._note(signature, outcome, "an op in it is run or compiled afresh each time")
+            self._note(library.outcomes[made[0].driver.name], Cause(_afresh(library)))
         self.record.steps.append(library.summary())
         return made[0]
 
     def binding(self, signature: Signature) -> Binding | None:
         if signature not in self._bindings:
             with report.compiling("a kernel", self.record) as (record, _), collecting_less():
-                with record.timing("Numba"), self.link_settings.restored():
+                with record.timing("Numba"), environment.with_flags(self._flags):
                     if signature not in self._programs:
                         self._take_up(signature, self._program(signature))
                     if (program := self._programs[signature]) is None:
@@ -176,15 +171,17 @@ class Kernel:
                         binding = Binding(program, self.constants, self._escapes)
                     except LookupError as error:
                         self._programs[signature] = None
-                        self._fall_back(signature, "its machine code cannot be loaded", error)
+                        self._fall_back("its machine code cannot be loaded", error)
                         return None
                     self._bindings.setdefault(signature, binding)
         return self._bindings[signature]
 
     @functools.cached_property
-    def stock(self) -> Any:
-        with self.link_settings.restored():
-            return numba_backend.stock_function(self.fgraph)
+    def stock(self) -> Callable[..., object]:
+        with environment.with_flags(self._flags):
+            with self.record.timing("Numba"):
+                function = numba_backend.stock_function(self.fgraph)
+        return numba_backend.timed(function, self.record.timing("Numba"))
 
     @functools.cached_property
     def _escapes(self) -> Escapes:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import Any
 
 from pytensor import config
 from pytensor.graph.basic import Variable
@@ -42,25 +41,26 @@ class BoundKernel(functools.partial[object]):
         return bound
 
     def _switch_to(self, function: Callable[..., object]) -> None:
-        self.__setstate__((function, (), {}, vars(self)))
+        self.__setstate__((function, (), {}, vars(self)))  # type: ignore[operator]
 
     def __reduce__(self) -> tuple[object, ...]:
         return _unpickled, (self.kernel.graph, self.kernel.constants)
 
     @functools.cached_property
-    def dispatcher(self) -> Any:
+    def dispatcher(self) -> Callable[..., object]:
         """An ordinary Numba function that calls the driver by its address."""
         lowering, kernel = import_module("pytensor_compat.upstream.numba_lowering"), self.kernel
 
-        def find(kinds: Signature) -> Any:
+        def find(kinds: Signature) -> object:
             kinds = tuple(GENERATOR if kind.dtype == GENERATOR.dtype else kind for kind in kinds)
             if kernel.fits(kinds) and (binding := kernel.binding(kinds)):
                 return lowering.Callee(binding.driver, binding.table, binding.results)
             return kernel.stock
 
-        return lowering.calling(len(kernel.types), find)
+        calling = lowering.calling(len(kernel.types), find)
+        return numba_backend.timed(calling, kernel.record.timing("Numba"))
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name != numba_runtime.TYPE_ATTRIBUTE and (name.startswith("_") or name == "kernel"):
             raise AttributeError(name)
         return getattr(self.dispatcher, name)
@@ -106,7 +106,7 @@ def bound_kernel(
         try:
             kernel = _kernel(fgraph, record)
         except Bypass as bypass:
-            record.steps.append(report.Step("kernel", report.BYPASS, str(bypass)))
+            record.steps.append(report.Step.of("kernel", report.BYPASS, bypass.cause))
             return None
         # Shared variables have their values already.
         likely = [likely_kind(v.type, (storage or {}).get(v, [None])[0]) for v in fgraph.inputs]

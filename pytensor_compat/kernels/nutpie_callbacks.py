@@ -29,7 +29,7 @@ class Callback(NamedTuple):
     """Stands in for what ``numba.cfunc`` returns."""
 
     address: int
-    ctypes: Any
+    ctypes: Callable[..., int]
     binding: Binding
 
 
@@ -37,7 +37,7 @@ class _Model(NamedTuple):
     """A function of nutpie's: it takes a point, and then shared data that are in a record."""
 
     size: int
-    function: Any
+    function: BoundKernel
     record: np.ndarray
     keys: Sequence[str]
     shared: Mapping[str, np.ndarray]
@@ -46,7 +46,7 @@ class _Model(NamedTuple):
         """None if nutpie's own callback has to serve."""
         arrays = [self.shared[key] for key in self.keys]
         kinds = (_VECTOR, *(Kind(array.dtype.name, array.ndim, "C") for array in arrays))
-        if not isinstance(self.function, BoundKernel) or not self.function.kernel.fits(kinds):
+        if not self.function.kernel.fits(kinds):
             return None
         binding = self.function.kernel.binding(kinds)
         found = (
@@ -163,7 +163,11 @@ def _expansion(size: int, expanded_size: int, *rest: Any) -> Callback | None:
 def _replacing(ours: Callable[..., Callback | None], stock: Any) -> Any:
     def make(*arguments: Any) -> tuple[Any, Any]:
         callback, signature = stock(*arguments)  # This compiles nothing yet.
-        return ours(*arguments) or callback, signature
+        function = next(given for given in arguments if callable(given))
+        if not isinstance(function, BoundKernel):
+            return callback, signature
+        with function.kernel.record.timing("Numba"):
+            return ours(*arguments) or callback, signature
 
     return make
 

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 from pytensor import config
 from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
 from pytensor.scalar.basic import get_scalar_type
 
 from frozen_graph.nodes import FrozenApply, FrozenConstant, type_of
@@ -76,7 +77,7 @@ def _beside_numbas(name: str, compute: Callable[[], T]) -> T:
     return entry
 
 
-def _thawed(node: FrozenApply, op: Any, built_in: Mapping[int, FrozenConstant]) -> Apply:
+def _thawed(node: FrozenApply, op: Op, built_in: Mapping[int, FrozenConstant]) -> Apply:
     inputs = [
         new_constant(built_in[i]) if i in built_in else new_variable(type_of(given))
         for i, given in enumerate(node.inputs)
@@ -104,16 +105,13 @@ class Library:
         self.own_nodes: Mapping[Payload, Sequence[Apply]] = {}
         self._found: dict[str, Any] = {}
 
-    @functools.cached_property
-    def rewrites(self) -> key.Parts | None:
-        return dependencies.link_time_rewrites()
-
     def summary(self) -> report.Step:
         found = list(self.outcomes.values())
         made = found.count(report.MISS)
         outcome = report.DISK_HIT if report.DISK_HIT in found else report.HIT
-        reason = f"{len(found) - made} of {len(found)} reused"
-        return report.Step("pieces", report.MISS if made else outcome, reason)
+        cause = report.Cause(f"{len(found) - made} of {len(found)} reused")
+        outcome = report.MISS if made else outcome
+        return report.Step.of("pieces", outcome, cause, reused=len(found) - made, made=made)
 
     def _find(self, source: str, compute: Callable[[str], T], portable: bool = True) -> T:
         """``compute`` gets the name under which to export the piece."""
@@ -258,14 +256,13 @@ class Library:
             return Verdict.AFRESH
 
         sources = self.provenance.of_op(node.op)
-        rewrites = self.rewrites if sources.rewrites else {}
         found: Code | Verdict = Verdict.AFRESH
-        if not sources.is_users and rewrites is not None:
+        if not sources.is_users:
             parts = [node.op, *map(type_of, node.inputs), *node.types]
             parts += [constant.data for constant in built_in.values()]
             digests = b"".join(part.digest for part in parts).hex()
             versions = dependencies.versions_of(sources)
-            source = f"node {digests} {list(built_in)} {given} {versions} {rewrites}"
+            source = f"node {digests} {list(built_in)} {given} {versions}"
             found = self._find(source, compute, all(part.portable for part in parts))
         elif may_perform and self.route(node.op) is Route.PERFORM:
             found = Verdict.PERFORM

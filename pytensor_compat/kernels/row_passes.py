@@ -56,7 +56,7 @@ def _by_row(body: DriverBody, matrix: Array, coefficients: Array) -> Array:
     dtype = matrix.kind.dtype
     operands = [Operand(matrix.kind, (False,), axis=0, times=1), Operand(coefficients.kind)]
     loop = Loop(None, [dtype], operands, [Output(dtype, (False,))])
-    return _array(body.call(piece_for(loop, body.library), [matrix, coefficients])[0])
+    return _array(body.call(piece_for(loop, body.library, body.repeats), [matrix, coefficients])[0])
 
 
 def _by_column(body: DriverBody, matrix: Array, weights: Array) -> Array:
@@ -64,7 +64,7 @@ def _by_column(body: DriverBody, matrix: Array, weights: Array) -> Array:
     body.code.require_equal(matrix.shape[0], weights.shape[0], numba_ops.NOT_ALIGNED)
     operands = [Operand(weights.kind, (False,)), Operand(matrix.kind, (False,), axis=0)]
     loop = Loop(None, [dtype], operands, [Output(dtype, (False,), times=1)])
-    return _array(body.call(piece_for(loop, body.library), [weights, matrix])[0])
+    return _array(body.call(piece_for(loop, body.library, body.repeats), [weights, matrix])[0])
 
 
 class Product(NamedTuple):

@@ -1,7 +1,7 @@
 """The few functions that every kernel shares: memory, and the way in from Python and back.
 
 A *frame* holds values one after another. A *port* says how one of them is converted, and a
-*call* lists the ports of a function's arguments and results. `ports` makes both.
+*call* lists the ports of a function's arguments and results. `binding` makes both.
 """
 
 from __future__ import annotations

@@ -33,7 +33,6 @@ from pytensor_compat.kernels.values import (
     value_at,
 )
 from pytensor_compat.kernels.views import larger, smaller
-from pytensor_compat.upstream import lines
 from pytensor_compat.upstream.numba_layout import Kind
 
 _SHORT_SEQUENCE = "A sequence is shorter than the Scan's number of steps"
@@ -233,8 +232,6 @@ def _own_copy(body: DriverBody, value: Value, declared: Node) -> Value:
 
 
 def scan(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    if not lines.FREEZES_INNER_GRAPHS:
-        raise Declined("this release of PyTensor rewrites its step while linking")
     if len(values) != len(node.inputs):
         raise Declined("one of its inputs is a constant that is not an array")
     code, record, given = body.code, node.op.value.thing, iter(values[1:])

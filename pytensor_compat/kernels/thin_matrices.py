@@ -18,7 +18,7 @@ from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.kernels.loops.description import MOST_COLUMNS
-from pytensor_compat.upstream import numba_backend
+from pytensor_compat.upstream import numba_runtime
 from pytensor_compat.upstream.numba_layout import Kind
 
 
@@ -59,7 +59,7 @@ def by_column(
     """
     first = len(graph.inputs) - len(values)
     arrays = {i: np.asarray(values[i]) for i, kind in enumerate(kinds) if kind.ndim == 2}
-    if not arrays or numba_backend.lanes() == 1:
+    if not arrays or numba_runtime.lanes() == 1:
         return graph, values, kinds
     clients = clients_in(graph)
     thin = {

@@ -63,8 +63,8 @@ _LIKELIHOODS: list[Callable[[Any, TensorVariable, TensorVariable], object]] = [
 def _run_graph(build: Callable[[TensorVariable], TensorVariable]) -> None:
     x = pt.dvector("x", shape=(4,))
     cost = build(x).sum()
-    slope = cast(TensorVariable, pt.grad(cost, x))
-    pytensor.function([x], [cost, slope], mode="NUMBA")(_DATA[:4])
+    gradient = cast(TensorVariable, pt.grad(cost, x))
+    pytensor.function([x], [cost, gradient], mode="NUMBA")(_DATA[:4])
 
 
 def _run_model(pm: ModuleType, likelihood: Callable[..., object]) -> None:

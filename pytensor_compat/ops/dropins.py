@@ -17,7 +17,7 @@ from pytensor_compat.conversion.describing import describe, holds_graph, stock_c
 from pytensor_compat.conversion.freezing import body_between, node_order
 from pytensor_compat.conversion.thawing import revive
 from pytensor_compat.import_hooks import when_imported
-from pytensor_compat.ops import backends, batching, holding
+from pytensor_compat.ops import batching, holding, private_clones
 from pytensor_compat.ops.deep_graphs import with_room_to_recurse
 from pytensor_compat.patching import R, set_attribute, set_handler
 from pytensor_compat.upstream import lines
@@ -68,7 +68,7 @@ def guard_backends() -> None:
     def register(names: tuple[str, ...], package: ModuleType) -> None:
         for name in names:
             for cls in (OpFromGraph, Scan):
-                set_handler(getattr(package.basic, name), cls, backends.on_private_clone)
+                set_handler(getattr(package.basic, name), cls, private_clones.on_private_clone)
 
     for package, names in DISPATCHERS.items() if lines.REWRITES_WHILE_LINKING else ():
         when_imported(package, functools.partial(register, names))

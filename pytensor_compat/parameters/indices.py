@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.scalar.basic import ScalarType
 from pytensor.scan.op import Scan
 from pytensor.tensor.subtensor import indices_from_subtensor
+from pytensor.tensor.type import TensorType
+from pytensor.tensor.type_other import NoneTypeT
 
 from frozen_graph.traversal import postorder
 from pytensor_compat.parameters.holders import compiles_to_body
 from pytensor_compat.upstream import lines
+
+#: For each op around a graph, from the innermost out: its operand for each input of its body.
+Callers = Sequence[Mapping[Variable, Variable]]
+
+
+def _passed(variable: Variable, callers: Callers) -> Variable:
+    """The outermost variable that this one stands for."""
+    for operands in callers:
+        if variable not in operands:
+            break
+        variable = operands[variable]
+    return variable
 
 
 def _always_run(outputs: Sequence[Variable]) -> list[Apply]:
@@ -25,66 +41,81 @@ def _always_run(outputs: Sequence[Variable]) -> list[Apply]:
     return postorder([output.owner for output in outputs if output.owner], parents)
 
 
-def _described(array: Variable, outer: Mapping[Variable, Variable]) -> str:
+def _named(array: Variable, callers: Callers) -> Iterator[Variable]:
+    """The nearest variables with a name that an array comes from."""
+    for source in postorder([array], lambda v: v.owner.inputs if v.owner and not v.name else []):
+        if callers and source in callers[0]:
+            yield from _named(callers[0][source], callers[1:])
+        elif source.name:
+            yield source
+
+
+def _described(array: Variable, callers: Callers) -> str:
     """An array by its name, or else by the named variables of its shape that it comes from."""
-
-    def sources(variable: Variable) -> list[Variable]:
-        if variable in outer:
-            return [outer[variable]]
-        return [] if variable.name or not variable.owner else variable.owner.inputs
-
-    if array.name:
-        return repr(array.name)
-    named = [v for v in postorder([array], sources) if v.name]
+    if name := _passed(array, callers).name:
+        return repr(name)
+    named = list(dict.fromkeys(_named(array, callers)))
     alike = [v for v in named if getattr(v.type, "shape", None) == array.type.shape] or named
     names = ", ".join(repr(variable.name) for variable in alike[:3])
     return f"an array computed from {names}" if names else "an array"
 
 
-def _check_node(node: Apply, outer: Mapping[Variable, Variable]) -> None:
-    array, *given = (outer.get(operand, operand) for operand in node.inputs)
+def _as_written(index: Constant, model: Sequence[Variable]) -> Iterator[Variable]:
+    """The arrays that a model indexes so. A sampler's own graph has lost the variables' names."""
+    for variable in ancestors(model):
+        if (node := variable.owner) and isinstance(node.op, lines.ARRAY_READS):
+            constants = (given.data for given in node.inputs[1:] if isinstance(given, Constant))
+            if any(np.array_equal(data, index.data) for data in constants):
+                yield node.inputs[0]
+
+
+def _check_node(node: Apply, callers: Callers, model: Sequence[Variable]) -> None:
+    array, *given = (_passed(operand, callers) for operand in node.inputs)
     given = given[isinstance(node.op, lines.ARRAY_WRITES) :]
     entries = getattr(node.op, "idx_list", ())
     indices = indices_from_subtensor(given, entries) if entries else given
-    if any(
-        0 in getattr(index.type, "shape", ()) for index in indices if isinstance(index, Variable)
-    ):
+    types = [getattr(index, "type", None) for index in indices]
+    if any(isinstance(type_, TensorType) and 0 in type_.shape for type_ in types):
         return  # Nothing is read.
     axis = 0
-    for index in indices:
-        if isinstance(index, Variable) and index.type.dtype == "bool":
-            axis += index.type.ndim
+    for index, type_ in zip(indices, types, strict=True):
+        if not isinstance(type_, TensorType | ScalarType):  # A slice, or a new axis.
+            axis += not isinstance(type_, NoneTypeT)
+            continue
+        if type_.dtype == "bool":
+            axis += type_.ndim
             continue
         length = array.type.shape[axis] or node.inputs[0].type.shape[axis]
         if isinstance(index, Constant) and length is not None:
             for extreme in (int(np.max(index.data)), int(np.min(index.data))):
                 if not -length <= extreme < length:
+                    names = dict.fromkeys(_described(a, ()) for a in _as_written(index, model))
                     raise IndexError(
                         f"index {extreme} is out of bounds for axis {axis} of "
-                        f"{_described(array, outer)}, which has length {length}. "
-                        f"Indices go from 0 to {length - 1}."
+                        f"{' or '.join(names) or _described(node.inputs[0], callers)}, "
+                        f"which has length {length}. Indices go from 0 to {length - 1}."
                     )
         axis += 1
 
 
-def check(outputs: Sequence[Variable], outer: Mapping[Variable, Variable]) -> None:
+def check(outputs: Sequence[Variable], model: Sequence[Variable], callers: Callers = ()) -> None:
     """Raise an IndexError for a constant index that every call would take out of range.
 
-    ``outer`` has the caller's variable for each input of an inner graph.
+    ``model`` has the variables of the PyMC model that is being compiled, if there is one.
     """
     for node in _always_run(outputs):
         op = node.op
         if isinstance(op, lines.ARRAY_READS + lines.ARRAY_WRITES):
-            _check_node(node, outer)
+            _check_node(node, callers, model)
             continue
         if not (compiles_to_body(type(op)) or isinstance(op, lines.FUSED_ELEMWISE_OPS)):
             continue
-        operands = [outer.get(operand, operand) for operand in node.inputs]
+        first = _passed(node.inputs[0], callers) if node.inputs else None
         if isinstance(op, OpFromGraph):
-            passed = zip(op.fgraph.inputs, operands, strict=True)
-        elif isinstance(op, Scan) and isinstance(operands[0], Constant) and operands[0].data > 0:
+            passed = zip(op.fgraph.inputs, node.inputs, strict=True)
+        elif isinstance(op, Scan) and isinstance(first, Constant) and first.data > 0:
             inner = op.inner_non_seqs(op.inner_inputs)
-            passed = zip(inner, op.outer_non_seqs(operands), strict=True)
+            passed = zip(inner, op.outer_non_seqs(node.inputs), strict=True)
         else:
             continue
-        check(op.fgraph.outputs, dict(passed))
+        check(op.fgraph.outputs, model, [dict(passed), *callers])

@@ -57,15 +57,30 @@ def _dtype_in_use(node: Apply, position: int, value: np.ndarray) -> str:
     return own.name
 
 
+def _repeated_element(node: Apply, operand: Constant) -> np.ndarray | None:
+    """The one element of a uniform operand, if another operand ensures the same shape."""
+    if type(node.op) is not Elemwise or operand.data.size < 2 or operand.unique_value is None:  # type: ignore[attr-defined]
+        return None
+    others = (v.type.shape for v in node.inputs if not isinstance(v, Constant))
+    first = operand.data[(slice(1),) * operand.type.ndim]
+    signs = np.signbit(operand.data) if first.dtype.kind == "f" else np.False_  # 0.0 == -0.0
+    is_uniform = first.dtype.kind != "c" and signs.all() == signs.any()
+    return first if is_uniform and operand.type.shape in others else None
+
+
 def widen(fgraph: FunctionGraph) -> None:
     """Give each parameter the dtype of its use, and each use of a number a constant of its own.
 
-    Two priors that happen to have one scale then stay two parameters.
+    Two priors that happen to have one scale then stay two parameters. A uniform array becomes a
+    number, as it would when stock writes constants into its loops.
     """
     for node in node_order(fgraph.outputs, {}):
         for position, operand in enumerate(node.inputs):
             if not (isinstance(operand, Constant) and policy.is_dense(operand.type)):
                 continue
+            if (element := _repeated_element(node, operand)) is not None:
+                operand = operand.type.clone(shape=element.shape).make_constant(element.copy())
+                fgraph.change_node_input(node, position, operand, reason="widen", check=False)
             value = np.asarray(operand.data)
             if not policy.is_parameter(node.op, position, len(node.inputs), value):
                 continue

@@ -17,7 +17,6 @@ from pytensor.graph.type import Type
 from pytensor.scan.op import Scan
 from pytensor.tensor import TensorType, TensorVariable
 from pytensor.tensor.optimize import ScipyWrapperOp
-from pytensor.tensor.rewriting.shape import ShapeFeature
 
 
 def _find(*places: str) -> Any:
@@ -58,9 +57,6 @@ BAKES_SCIPY_POINTERS = LEGACY
 
 #: Whether the search for a Blockwise's core shape, for Numba, gives up at another Blockwise.
 MISSES_NESTED_CORE_SHAPES = LEGACY
-
-#: Whether a variable that replaces another is taken to have that one's shape.
-MERGES_INFERRED_SHAPES = hasattr(ShapeFeature, "update_shape")
 
 #: Ops that build their graph when called, and that rewrites know by their class.
 SYMBOLIC_OPS = _classes("pytensor.compile.builders:SymbolicOp")

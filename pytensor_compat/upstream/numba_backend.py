@@ -13,7 +13,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pytensor
 from pytensor import config
@@ -24,8 +24,7 @@ from pytensor.graph.op import Op
 from pytensor.link.c.op import COp, ExternalCOp, OpenMPOp
 from pytensor.scalar.basic import ScalarOp
 
-from pytensor_compat.upstream import lines, numba_runtime
-
+T = TypeVar("T")
 _DISPATCH = "pytensor.link.numba.dispatch"
 _TABLES = {
     "basic": ("numba_funcify", "numba_funcify_and_cache_key", "numba_funcify_default_op_cache_key"),
@@ -96,20 +95,6 @@ def extremes_skip_nan() -> bool:
     return "{arr} != {arr}" not in source.read_text(encoding="utf-8")
 
 
-def lanes() -> int:
-    """How many doubles a loop takes at once. 1 if the settings or the processor forbid more."""
-    processor, settings = numba_runtime.processor(), numba_runtime.settings()
-    features = processor["CPU features"].split(",")
-    if not (config.numba__fastmath and settings["LOOP_VECTORIZE"] and settings["OPT"]):
-        return 1
-    # The vector functions need a fused multiply-add, which every 64-bit ARM has.
-    if processor["target"].startswith(("aarch64", "arm64")):
-        return 4
-    if "+avx2" in features and "+fma" in features:
-        return 8
-    return 1
-
-
 def reductions_of(state: Mapping[str, Any]) -> dict[int, Reduction]:
     specs = enumerate(state.get("reduced_outputs") or ())
     return {output: Reduction(*spec) for output, spec in specs if spec is not None}
@@ -157,7 +142,7 @@ def route_of(cls: type) -> Route:
     if all(t.dispatch(cls) is t.registry[object] is t.__wrapped__ for t in tables):
         return Route.PERFORM
     table = basic.numba_funcify_and_cache_key
-    is_body = lines.FREEZES_INNER_GRAPHS and table.dispatch(cls) is table.dispatch(OpFromGraph)
+    is_body = table.dispatch(cls) is table.dispatch(OpFromGraph)
     return Route.BODY if is_body else Route.HANDLER
 
 
@@ -198,6 +183,13 @@ def typified(data: object) -> object:
     from pytensor.link.numba.dispatch import basic
 
     return basic.numba_typify(data)
+
+
+def timed(dispatcher: T, timing: Callable[[Callable[..., object]], object]) -> T:
+    """Have a Numba function's compiles, which its calls start, go through a decorator."""
+    if (compile_ := getattr(dispatcher, "compile", None)) is not None:  # Unless the JIT is off.
+        vars(dispatcher)["compile"] = timing(compile_)
+    return dispatcher
 
 
 def stock_function(fgraph: FunctionGraph) -> Any:

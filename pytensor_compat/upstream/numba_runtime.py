@@ -23,6 +23,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
+from pytensor import config
 
 from pytensor_compat.upstream import versions
 
@@ -155,6 +156,20 @@ def processor() -> dict[str, str]:
         "CPU": name if given["CPU_NAME"] is None else given["CPU_NAME"],
         "CPU features": features if given["CPU_FEATURES"] is None else given["CPU_FEATURES"],
     }
+
+
+def lanes() -> int:
+    """The fewest doubles that a vector loop takes at once. 1 if there can be no such loop."""
+    machine, given = processor(), settings()
+    features = machine["CPU features"].split(",")
+    if not (config.numba__fastmath and given["LOOP_VECTORIZE"] and given["OPT"]):
+        return 1
+    # The vector functions need a fused multiply-add, which every 64-bit ARM has.
+    if machine["target"].startswith(("aarch64", "arm64")):
+        return 4
+    if "+avx2" in features and "+fma" in features:
+        return 8 if "+avx512f" in features else 4
+    return 1
 
 
 def target_machine(effort: int) -> llvm.TargetMachine:

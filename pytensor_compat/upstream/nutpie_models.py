@@ -17,13 +17,13 @@ class Functions(NamedTuple):
     initial_point: Callable[[int], np.ndarray]
 
 
-class Callback(Protocol):
+class CFunction(Protocol):
     ctypes: Callable[..., int]
 
 
 class CompiledModel(Protocol):
-    compiled_logp_func: Callback
-    compiled_expand_func: Callback
+    compiled_logp_func: CFunction
+    compiled_expand_func: CFunction
     logp_func: PointFunction
     expand_func: PointFunction
     initial_point_func: Callable[[int], np.ndarray]

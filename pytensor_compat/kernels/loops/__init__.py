@@ -16,9 +16,9 @@ from pytensor_compat.kernels.pieces import Declined, Library
 __all__ = ["Loop", "Operand", "Output", "piece_for"]
 
 
-def piece_for(loop: Loop, library: Library) -> Code:
+def piece_for(loop: Loop, library: Library, is_inner: bool) -> Code:
     """It takes the operands, and gives the outputs that do not go into one of them."""
-    loop = schedules.vectorised(schedules.collapsed(schedules.ordered(loop)), library)
+    loop = schedules.vectorised(schedules.collapsed(schedules.ordered(loop)), library, is_inner)
     if loop.has_products and loop.lanes == 1:
         raise Declined
     writer = (VectorWriter if loop.lanes > 1 else ScalarWriter)(loop, library)

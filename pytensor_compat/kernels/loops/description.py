@@ -122,7 +122,10 @@ class Loop(NamedTuple):
     nest
         From the outermost level to the innermost. An axis that is in none has length 1.
     lanes
-        How many elements of the innermost level are computed at once.
+        How many elements of one level are computed at once.
+    lane_levels
+        The positions in ``nest`` of the levels that may get the lanes. There is a version of the
+        loop for each, and the lengths choose among them at each call.
     """
 
     op: AnyScalarOp | None
@@ -131,6 +134,7 @@ class Loop(NamedTuple):
     outputs: Sequence[Output]
     nest: tuple[Level, ...] = ()
     lanes: int = 1
+    lane_levels: tuple[int, ...] = (-1,)
 
     @property
     def ndim(self) -> int:

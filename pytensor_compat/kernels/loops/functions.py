@@ -1,7 +1,7 @@
 """Mathematical functions on vectors of doubles, without branches or tables.
 
 Each gives its values, and may give a mask of lanes that it leaves to the scalar function.
-docs/vector-loops.md states how accurate they are.
+docs/accuracy.md states how accurate they are.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _TINY = 2.0**-54
 _FAR = 8
 
 
-class Found(NamedTuple):
+class Lanes(NamedTuple):
     values: Term
     left: Term | None = None
 
@@ -103,7 +103,7 @@ def _outside(x: Term, low: float, high: float) -> Term:
     return ~((x > low) & (x < high))
 
 
-def power(x: Term, y: Term) -> Found:
+def power(x: Term, y: Term) -> Lanes:
     """The logarithm is kept in two parts. A large ``y`` would show the error of even that."""
     n, f = _log_parts(x)
     divisor = f + 2
@@ -118,7 +118,7 @@ def power(x: Term, y: Term) -> Found:
     logarithm = rough + rest
     product = y * logarithm
     tail = y.times_plus(rough - logarithm + rest, y.times_plus(logarithm, -product))
-    return Found(_exp(product, tail), _outside(x, 2.0**-1022, math.inf) | ~(abs(y) < 64))
+    return Lanes(_exp(product, tail), _outside(x, 2.0**-1022, math.inf) | ~(abs(y) < 64))
 
 
 def _shifted(x: Term) -> tuple[Term, Term, Term]:
@@ -137,7 +137,7 @@ def _shifted(x: Term) -> tuple[Term, Term, Term]:
     return x - (steps + 2), product, derivative
 
 
-def gammaln(x: Term) -> Found:
+def gammaln(x: Term) -> Lanes:
     t, product, _ = _shifted(x)
     is_near, inverse = x < _FAR, 1 / x
     logarithm = _log_of_parts(*_log_parts(is_near.choose(product, x)))
@@ -146,10 +146,10 @@ def gammaln(x: Term) -> Found:
     series = (inverse * inverse).polynomial(coefficients.GAMMALN_TAIL)
     rest = inverse.times_plus(series, (math.log(2 * math.pi) - 1) / 2)
     far = (x - 0.5).times_plus(logarithm - 1, rest)
-    return Found(is_near.choose(near, far), _outside(x, 1e-300, 1e300))
+    return Lanes(is_near.choose(near, far), _outside(x, 1e-300, 1e300))
 
 
-def digamma(x: Term) -> Found:
+def digamma(x: Term) -> Lanes:
     t, product, derivative = _shifted(x)
     is_near, (root, root_tail) = x < _FAR, coefficients.DIGAMMA_ROOT
     ratio = is_near.choose(derivative, 1) / is_near.choose(product, x)
@@ -158,7 +158,7 @@ def digamma(x: Term) -> Found:
     near = from_root.times_plus((t + 0.25).polynomial(coefficients.DIGAMMA), stepped)
     series = (ratio * ratio).polynomial(coefficients.DIGAMMA_TAIL).times_plus(ratio, 0.5)
     far = (-ratio).times_plus(series, _log_of_parts(*_log_parts(x)))
-    return Found(is_near.choose(near, far), _outside(x, 1e-300, 1e300))
+    return Lanes(is_near.choose(near, far), _outside(x, 1e-300, 1e300))
 
 
 def _erfcx_of_size(a: Term) -> Term:
@@ -175,10 +175,10 @@ def _exp_of_square(x: Term, sign: int) -> Term:
     return _exp(square, (a * sign).times_plus(a, -square))
 
 
-def erfcx(x: Term) -> Found:
+def erfcx(x: Term) -> Lanes:
     mirrored = _erfcx_of_size(abs(x))
     values = (x < 0).choose(_exp_of_square(x, 1).times_plus(2, -mirrored), mirrored)
-    return Found(values, _outside(x, -26, 1e7))
+    return Lanes(values, _outside(x, -26, 1e7))
 
 
 def _erfc(x: Term) -> Term:
@@ -186,12 +186,12 @@ def _erfc(x: Term) -> Term:
     return (x < 0).choose(2 - mirrored, mirrored)
 
 
-def _everywhere(function: Callable[[Term], Term]) -> Callable[[Term], Found]:
-    return lambda x: Found(function(x))
+def _everywhere(function: Callable[[Term], Term]) -> Callable[[Term], Lanes]:
+    return lambda x: Lanes(function(x))
 
 
 #: By the name of the C function.
-C_FUNCTIONS: dict[str, Callable[..., Found]] = {
+C_FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "exp": _everywhere(_exp),
     "expm1": _everywhere(_expm1),
     "log": _everywhere(_log),
@@ -202,7 +202,7 @@ C_FUNCTIONS: dict[str, Callable[..., Found]] = {
 }
 
 
-def in_doubles(function: Callable[..., Found], terms: list[Term], element: str) -> Found:
+def in_doubles(function: Callable[..., Lanes], terms: list[Term], element: str) -> Lanes:
     """Apply a function to floats of either width, for a result of the type ``element``."""
     found = function(
         *(t if t.element == "double" else t.converted("fpext", "double") for t in terms)

@@ -9,7 +9,7 @@ from pytensor.scalar.math import Erfcx, GammaLn, Psi
 
 from pytensor_compat.kernels.assembly import Function
 from pytensor_compat.kernels.loops import functions, widening
-from pytensor_compat.kernels.loops.functions import Found
+from pytensor_compat.kernels.loops.functions import Lanes
 from pytensor_compat.kernels.loops.vectors import Term, Vectors
 from pytensor_compat.kernels.machine_code import Bitcode
 from pytensor_compat.kernels.pieces import Library
@@ -17,7 +17,7 @@ from pytensor_compat.kernels.scalars import Arithmetic
 from pytensor_compat.kernels.values import Number
 
 #: Ops whose scalar code calls SciPy or reads tables, and so cannot be widened.
-_OPS: dict[type | None, Callable[[Term], Found]] = {
+_OPS: dict[type | None, Callable[[Term], Lanes]] = {
     GammaLn: functions.gammaln,
     Psi: functions.digamma,
     Erfcx: functions.erfcx,
@@ -65,7 +65,7 @@ class VectorArithmetic(Arithmetic):
 
     def _vector_form(
         self, piece: Bitcode, numbers: Sequence[Number], op: type | None
-    ) -> Found | None:
+    ) -> Lanes | None:
         terms, (result, *others) = list(map(self.term, numbers)), piece.results
         if op in _OPS and result.dtype.startswith("float"):
             how = {"i": "sitofp", "u": "uitofp", "b": "uitofp"}.get(numbers[0].kind.dtype[0])

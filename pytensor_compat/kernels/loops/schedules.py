@@ -9,8 +9,11 @@ from pytensor_compat.kernels.loops.description import Level, Loop, Walk
 from pytensor_compat.kernels.loops.lanes import Vector, VectorArithmetic
 from pytensor_compat.kernels.pieces import Library
 from pytensor_compat.kernels.values import Number
-from pytensor_compat.upstream import numba_backend
+from pytensor_compat.upstream import numba_runtime
 from pytensor_compat.upstream.numba_layout import Kind
+
+#: How many vector registers of elements a step takes.
+_REGISTERS = 4
 
 
 def ordered(loop: Loop) -> Loop:
@@ -58,18 +61,22 @@ def _rehearsed(loop: Loop, library: Library) -> VectorArithmetic:
     return arithmetic
 
 
-def vectorised(loop: Loop, library: Library) -> Loop:
-    """With lanes, if it has a vector function or a product, or is one run of vector arithmetic.
+def vectorised(loop: Loop, library: Library, is_inner: bool) -> Loop:
+    """With lanes, if it has a vector function or a product, or is nothing but vector arithmetic.
 
-    Any other loop is bound by its reads and writes, which lanes do not make faster.
+    Any other loop is bound by its reads and writes, which lanes do not make faster. The arrays
+    of an inner graph are mostly small, so its loops take one register at a step. Others take
+    several, whose chains of instructions overlap, and may lay them across rows that are short.
     """
-    lanes = numba_backend.lanes()
+    lanes = numba_runtime.lanes()
     kinds = [operand.kind for operand in loop.operands] + [out.kind for out in loop.outputs]
     if lanes == 1 or not loop.nest or any(kind.dtype.startswith("complex") for kind in kinds):
         return loop
-    step = _rehearsed(loop, library)
+    step, has_rows = _rehearsed(loop, library), len(loop.nest) > 1 and not is_inner
     is_one_run = len(loop.nest) == 1 and all(walk.is_dense for walk in loop.walks)
-    gains = step.has_functions or loop.has_products or (is_one_run and not step.has_scalar_ops)
-    if gains and not step.has_complex:
+    is_plain = (is_one_run or has_rows) and not step.has_scalar_ops
+    if step.has_complex or not (step.has_functions or loop.has_products or is_plain):
+        return loop
+    if is_inner:
         return loop._replace(lanes=lanes)
-    return loop
+    return loop._replace(lanes=lanes * _REGISTERS, lane_levels=(-1, -2) if has_rows else (-1,))

@@ -1,4 +1,4 @@
-"""Writes a loop whose innermost level takes a vector of elements at each step.
+"""Writes a loop in which one level takes a vector of elements at each step.
 
 The arithmetic is written once. Only the reads and writes differ for the last, partial vector, so
 an element's result does not depend on where it lies, and LLVM has no second copy to compile.
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from pytensor.scalar.basic import add
 
-from pytensor_compat.kernels.loops.description import MOST_COLUMNS
+from pytensor_compat.kernels.loops.description import MOST_COLUMNS, Level
 from pytensor_compat.kernels.loops.lanes import Vector, VectorArithmetic
 from pytensor_compat.kernels.loops.scalar_writer import ScalarWriter, identity_of
 from pytensor_compat.kernels.loops.vectors import Term, Vectors
@@ -29,9 +29,12 @@ class _Span(NamedTuple):
 
 
 class VectorWriter(ScalarWriter):
+    #: The level that has the lanes, in the version that is being written.
+    level: Level
+
     @property
     def axis(self) -> int:
-        return self.loop.nest[-1][-1]
+        return self.level[-1]
 
     def _arithmetic(self, count: str = "") -> VectorArithmetic:
         return VectorArithmetic(self.code, self.arithmetic.library, self.loop.lanes, count)
@@ -197,22 +200,36 @@ class VectorWriter(ScalarWriter):
         return max((d + 1 for d, level in enumerate(nest) if level[-1] in moving), default=0)
 
     def write_nest(self, lengths: Sequence[str], targets: Sequence[Array]) -> None:
-        code, loop = self.code, self.loop
+        code, levels = self.code, [self.loop.nest[at] for at in self.loop.lane_levels]
+        if len(levels) == 1:
+            return self._write_version(levels[0], lengths, targets)
+        columns, rows = (self.length_of(level, lengths) for level in levels)
+        limit = code.call("llvm.umin.i64", f"i64 {rows}", f"i64 {self.loop.lanes}", returns="i64")
+        with code.either(code.let(f"icmp uge i64 {columns}, {limit}")) as otherwise:
+            self._write_version(levels[0], lengths, targets)
+            otherwise()
+            self._write_version(levels[1], lengths, targets)
+
+    def _write_version(self, wide: Level, lengths: Sequence[str], targets: Sequence[Array]) -> None:
+        code, loop, self.level = self.code, self.loop, wide
         counters, totals = ["0"] * loop.ndim, {}
         with contextlib.ExitStack() as levels:
+
+            def start_totals(depth: int) -> None:
+                for j, target in enumerate(targets):
+                    if self._depth_of_totals(j) == depth:
+                        totals[j] = levels.enter_context(self._totalling(j, target, list(counters)))
+
             for j, output in enumerate(loop.outputs):
                 if output.times is not None:
                     totals[j] = levels.enter_context(self._totalling_columns(targets[j]))
-            for depth, level in enumerate(loop.nest):
-                for j, target in enumerate(targets):
-                    if self._depth_of_totals(j) == depth:
-                        totalling = self._totalling(j, target, list(counters))
-                        totals[j] = levels.enter_context(totalling)
-                length = self.length_of(level, lengths)
-                step = loop.lanes if level is loop.nest[-1] else 1
-                counting = code.counting(length, step, unrolled=False)
+            start_totals(0)
+            for depth, level in enumerate(loop.nest, 1):
+                step = loop.lanes if level is wide else 1
+                counting = code.counting(self.length_of(level, lengths), step, unrolled=False)
                 counters[level[-1]] = levels.enter_context(counting)
-            rest = code.let(f"sub i64 {length}, {counters[self.axis]}")
+                start_totals(depth)
+            rest = code.let(f"sub i64 {self.length_of(wide, lengths)}, {counters[self.axis]}")
             count = code.call("llvm.umin.i64", f"i64 {rest}", f"i64 {loop.lanes}", returns="i64")
             self._step(counters, count, targets, totals)
 

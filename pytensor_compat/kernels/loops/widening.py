@@ -16,7 +16,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from pytensor_compat.kernels.loops import functions
-from pytensor_compat.kernels.loops.functions import Found
+from pytensor_compat.kernels.loops.functions import Lanes
 from pytensor_compat.kernels.loops.vectors import Term, Vectors
 
 _TYPE = r"(?:double|float|i1|i8|i16|i32|i64)"
@@ -149,7 +149,7 @@ def _either(masks: Sequence[Term]) -> Term | None:
     return functools.reduce(operator.or_, masks) if masks else None
 
 
-def widened(form: Form, vectors: Vectors, arguments: Sequence[Term]) -> Found:
+def widened(form: Form, vectors: Vectors, arguments: Sequence[Term]) -> Lanes:
     """The lanes that would raise an error are left to the scalar code."""
     known = dict(zip(form.parameters, arguments, strict=True))
     edges: dict[str, dict[str, Term]] = {name: {} for name in form.blocks}
@@ -186,4 +186,4 @@ def widened(form: Form, vectors: Vectors, arguments: Sequence[Term]) -> Found:
             masks = [reached & taken, reached & ~taken]
         for successor, mask in zip(block.successors, masks, strict=False):
             edges[successor][name] = mask
-    return Found(term(*form.result), _either(left))
+    return Lanes(term(*form.result), _either(left))

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pytensor import config
 from pytensor.compile.mode import Mode
 from pytensor.graph.features import Feature
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.db import RewriteDatabase
 
 #: The group of passes for elementwise fusion, and those in it that read no number and no length.
 FUSION = "elemwise_fusion"
@@ -44,25 +42,3 @@ def set_active_mode(fgraph: FunctionGraph, mode: Mode | None) -> None:
         vars(fgraph).pop("_compile_mode", None)
     else:
         vars(fgraph)["_compile_mode"] = mode
-
-
-def tagged(database: RewriteDatabase) -> list[tuple[str, tuple[Any, ...]]]:
-    """A table's members by name and tag. Queries add empty rows to it, from any thread."""
-    rows = vars(database).get("__db__", {})
-    return [(tag, tuple(members)) for tag, members in rows.copy().items() if members]
-
-
-def positions(database: RewriteDatabase) -> dict[str, float]:
-    return dict(vars(database).get("__position__", {}))
-
-
-def registrations(database: RewriteDatabase) -> Iterator[tuple[str, Any, object]]:
-    """Each member's name, the member, and its tags and place."""
-    rows, tags = dict(tagged(database)), defaultdict(list)
-    for tag, members in rows.items():
-        for member in members:
-            tags[id(member)].append(tag)
-    tables = [vars(database).get(t, {}) for t in ("__position__", "__final__", "__cleanup__")]
-    for name in list(vars(database).get("_names", ())):
-        for member in rows.get(name, ()):
-            yield name, member, (sorted(tags[id(member)]), [table.get(name) for table in tables])
