@@ -22,11 +22,11 @@ _cancel: Callable[[], object] | None = None
 def _say_at_exit(pid: int, explain: bool, verify: bool) -> None:
     if os.getpid() != pid:  # Not again in each forked child.
         return
-    from pytensor_compat.cache import explanation
+    from pytensor_compat.cache import explanation, report
 
     if explain:
         print(explanation.explain(), file=sys.stderr)
-    if line := explanation.closing_line(verify):
+    if line := explanation.summary(report.history.totals(), verify):
         print(f"pytensor_compat: {line}", file=sys.stderr)
 
 

@@ -24,7 +24,7 @@ from pytensor_compat.conversion.freezing import node_order
 from pytensor_compat.conversion.provenance import is_users, package_of
 from pytensor_compat.conversion.thawing import revive
 from pytensor_compat.parameters import outline as outlines
-from pytensor_compat.upstream.rewriting import FUSION_PASSES
+from pytensor_compat.upstream.passes import FUSION_PASSES
 
 
 class Fused(NamedTuple):
@@ -106,16 +106,17 @@ def _size(plan: Sequence[Fused]) -> int:
     return 1000 * sum(len(graph.nodes) for fused in plan for graph in fused.op.graphs)
 
 
-def plan_for(job: Job, inputs: Sequence[Variable]) -> tuple[list[Fused], str, str]:
-    """The plan, the outcome of looking it up, and the reason for a miss."""
+def plan_for(job: Job, inputs: Sequence[Variable]) -> tuple[list[Fused], str, report.Cause]:
+    """The plan, the outcome of looking it up, and the cause of a miss."""
     if own := [payload for payload in job.outline.payloads if is_users(payload)]:
         raise Bypass(f"{own[0]} has your own code, which runs on every compile")
-    key, portable = Key.of(job, INGREDIENTS), job.outline.portable
-    found = look_up(f"{key.digest}.graph", lambda: _planned(job), _size, portable)
-    if found.outcome != report.MISS:
-        return found.entry, found.outcome, ""
-    reasons = explain_miss("fusion", key, job.outline, portable, inputs), found.remark
-    return found.entry, found.outcome, "; ".join(filter(None, reasons))
+    key = Key.of(job, INGREDIENTS)
+    plan, outcome = look_up(
+        f"{key.digest}.graph", lambda: _planned(job), _size, job.outline.portable
+    )
+    if outcome != report.MISS:
+        return plan, outcome, report.Cause()
+    return plan, outcome, explain_miss("fusion", key, job.outline, inputs)
 
 
 def bind(plan: Sequence[Fused], uses: Sequence[Variable], fgraph: FunctionGraph) -> None:

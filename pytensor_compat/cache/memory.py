@@ -67,3 +67,13 @@ def load(name: str) -> Any:
         return pickle.loads(content)
     except Exception:
         return None
+
+
+def save(name: str, entry: object) -> None:
+    """Write an entry to the folder. One that does not pickle stays in memory only."""
+    try:
+        content = pickle.dumps(entry, pickle.HIGHEST_PROTOCOL)
+    except Exception:
+        return
+    if store is not None:
+        store.write(name, content)

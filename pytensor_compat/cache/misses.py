@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 import zlib
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
@@ -15,14 +14,21 @@ from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node
 from frozen_graph.traversal import ancestry
 from pytensor_compat.cache import memory, origin, report
 from pytensor_compat.cache.key import Key
+from pytensor_compat.cache.report import Cause
+from pytensor_compat.conversion.provenance import is_users
 
 _KEPT = 8
-# The other ingredients speak of places in a graph, so they say nothing when the graph is another.
-_EVERYWHERE = ("config", "machine", "mode", "options", "rewrites", "versions")
+#: The ingredients of a key that can be compared between two graphs, and what to do about each.
+_SETTINGS = {
+    "config": "Keep PyTensor's flags the same between runs.",
+    **dict.fromkeys(("machine", "mode", "versions"), ""),
+}
+_NO_FOLDER = "there is no cache folder", "For later runs to reuse this, use --cache or cache=True."
+_GONE = "its entry is gone, or damaged", "If this recurs, see whether `cache info` is at a limit."
 
 
-class _Sketch(NamedTuple):
-    """What is kept of a past key. It holds checksums only, and none of the user's names or values.
+class _Compile(NamedTuple):
+    """What is kept of a compile. It holds checksums only, and none of the user's names or values.
 
     ``variables`` maps each name to its definition: a model's variables, or a function's inputs.
     """
@@ -33,6 +39,21 @@ class _Sketch(NamedTuple):
     variables: dict[int, int]
     instance: str
 
+    def likeness(self, old: _Compile) -> float:
+        """Above one half if ``old`` is an earlier form of the same model or function."""
+        if self.digest == old.digest:
+            return 2.0
+        if not (self.instance or old.instance):
+            size = max(len(self.contents), len(old.contents), 1)
+            same_inputs = self.variables.keys() == old.variables.keys()
+            return len(self.contents & old.contents) / size if same_inputs else 0.0
+        if (self.instance, self.variables) == (old.instance, old.variables):
+            return 0.0  # Another function of this very model.
+        names = len(self.variables.keys() & old.variables.keys())
+        fewest = min(len(self.variables), len(old.variables))
+        is_akin = self.instance and old.instance and 2 * names > fewest
+        return 1 + names / (1 + len(self.variables | old.variables)) if is_akin else 0.0
+
 
 def _checksum(name: object) -> int:
     return zlib.crc32(repr(name).encode())
@@ -40,48 +61,26 @@ def _checksum(name: object) -> int:
 
 def _contents(graph: FrozenFunctionGraph) -> dict[bytes, Node]:
     """The ops, constants and inputs of a graph, apart from how they are connected."""
-    found: dict[bytes, Node] = {}
-    for body in graph.nested():
-        for node in ancestry([*body.inputs, *body.outputs]):
-            found[(node.op if isinstance(node, FrozenApply) else node).digest[:6]] = node
-    return found
+    nodes = (node for body in graph.nested() for node in ancestry([*body.inputs, *body.outputs]))
+    return {(n.op if isinstance(n, FrozenApply) else n).digest[:6]: n for n in nodes}
 
 
-def _likeness(new: _Sketch, old: _Sketch) -> float:
-    """Above one half if ``old`` is an earlier form of the same model or function."""
-    if new.digest == old.digest:
-        return 2.0
-    if not (new.instance or old.instance):
-        same_inputs = new.variables.keys() == old.variables.keys()
-        size = max(len(new.contents), len(old.contents), 1)
-        return len(new.contents & old.contents) / size if same_inputs else 0.0
-    if (new.instance, new.variables) == (old.instance, old.variables):
-        return 0.0  # Another function of this very model.
-    names = len(new.variables.keys() & old.variables.keys())
-    if not (new.instance and old.instance) or 2 * names <= min(
-        map(len, (new.variables, old.variables))
-    ):
-        return 0.0
-    return 1 + names / (1 + len(new.variables | old.variables))
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
-def _listed(names: Sequence[str], predicate: str) -> str:
-    shown = ", ".join(f"`{name}`" for name in names[:4])
-    more = f" and {len(names) - 4} more" if len(names) > 4 else ""
-    return f"{shown}{more} {'is' if len(names) == 1 else 'are'} {predicate}"
-
-
-def _model_edits(definitions: dict[str, int], old: _Sketch) -> Iterator[str]:
+def _model_edits(definitions: dict[str, int], old: _Compile) -> Iterator[str]:
     before = {name: old.variables.get(_checksum(name)) for name in definitions}
-    if added := [name for name, was in before.items() if was is None]:
-        yield _listed(added, "new")
-    if changed := [name for name, was in before.items() if was not in (None, definitions[name])]:
-        yield _listed(changed, "defined differently")
+    added = [f"`{name}`" for name, was in before.items() if was is None]
+    changed = [f"`{name}`" for name, was in before.items() if was not in (None, definitions[name])]
+    for names, predicate in (added, "new"), (changed, "defined differently"):
+        if names:
+            yield f"{_listed(names)} {'is' if len(names) == 1 else 'are'} {predicate}"
     if gone := len(old.variables) - len(definitions) + len(added):
         yield "a variable is gone" if gone == 1 else f"{gone} variables are gone"
 
 
-def _function_edit(graph: FrozenFunctionGraph, inputs: Sequence[Variable], old: _Sketch) -> str:
+def _function_edit(graph: FrozenFunctionGraph, inputs: Sequence[Variable], old: _Compile) -> str:
     for node in (node for short, node in _contents(graph).items() if short not in old.contents):
         match node:
             case FrozenInput() if node.index < len(inputs) and node in graph.inputs:
@@ -91,39 +90,38 @@ def _function_edit(graph: FrozenFunctionGraph, inputs: Sequence[Variable], old: 
                 return f"the constant {' '.join(str(node.data).split())[:60]} is new"
             case FrozenApply():
                 return f"the op {str(node.op)[:80]} is new"
-    return "the formula is arranged differently, or its data have another type or shape"
+    return "the graph is arranged differently, or its data have another type or shape"
 
 
-def _settings(new: _Sketch, old: _Sketch) -> Iterator[str]:
+def _settings(new: _Compile, old: _Compile) -> Iterator[Cause]:
     for ingredient, parts in new.parts.items():
         before = old.parts.get(ingredient, {})
         changed = [name for name in {**parts, **before} if parts.get(name) != before.get(name)]
-        if new.digest != old.digest:
-            changed = [name for name in changed if ingredient in _EVERYWHERE and name != "purpose"]
-        if changed:
-            more = f" and {len(changed) - 3} more" if len(changed) > 3 else ""
-            yield f"a change in {ingredient} ({', '.join(changed[:3])}{more})"
+        if changed and (new.digest == old.digest or ingredient in _SETTINGS):
+            reason = f"a change in {ingredient} ({_listed(changed)})"
+            yield Cause(reason, _SETTINGS.get(ingredient, ""))
 
 
-def _past(slot: str) -> list[_Sketch]:
-    past = memory.entries.get(slot) or memory.load(slot)
-    return past or []
+def _kept_in_memory(graph: FrozenFunctionGraph) -> Iterator[Cause]:
+    ops = (node.op for body in graph.nested() for node in body.nodes)
+    for op in dict.fromkeys(op for op in ops if not op.portable and not op.graphs):
+        advice = f"Give {op} `__props__`, and define it in a module that can be imported."
+        reason = f"kept in memory only, since another process could not recognise the op {op}"
+        yield Cause(reason, advice if is_users(op) else "")
 
 
 def explain_miss(
-    kind: str, key: Key, graph: FrozenFunctionGraph, on_disk: bool, inputs: Sequence[Variable] = ()
-) -> str:
-    """Say why ``key`` missed, and note it for the misses to come."""
-    record = report.current() or report.Record("")
-    where, kind = (
-        record.origin,
-        f"{kind.partition(' ')[0]} {0 if record.origin.model else len(graph.outputs)}",
-    )
-    if kind in record.causes:
-        return record.causes[kind]
+    stage: str,
+    key: Key,
+    graph: FrozenFunctionGraph,
+    inputs: Sequence[Variable] = (),
+    is_made: bool = True,
+) -> Cause:
+    """Say why ``key`` missed. If its entry has now been made, later misses are told by it."""
+    where = (report.current() or report.Record("")).origin
     definitions = origin.definitions(where)
     variables = definitions or dict.fromkeys((str(given.name) for given in inputs), 0)
-    new = _Sketch(
+    new = _Compile(
         graph.digest,
         key.checksums(),
         frozenset(() if definitions else _contents(graph)),
@@ -131,29 +129,25 @@ def explain_miss(
         where.instance if definitions else "",
     )
     # Only what one script compiles for one purpose is ever compared.
-    slot = repr((kind, where.script, where.callers, where.purpose, _Sketch._fields))
-    slot = f"{sha256(slot.encode()).hexdigest()}.keys"
-    past = _past(slot)
-    old = max(past, key=lambda old: _likeness(new, old), default=None)
-    if old is None or _likeness(new, old) <= 0.5:
-        reason = f"first time for this {'model' if definitions else 'function'}"
-        reason += "" if memory.store else ", and there is no cache folder"
+    purpose = where.script, where.callers, where.purpose, 0 if definitions else len(graph.outputs)
+    slot = f"{sha256(repr((stage, purpose, _Compile._fields)).encode()).hexdigest()}.keys"
+    past: list[_Compile] = memory.entries.get(slot) or memory.load(slot) or []
+    old = max(past, key=new.likeness, default=None)
+    if old is None or new.likeness(old) <= 0.5:
+        causes = [Cause(f"first time for this {'model' if definitions else 'function'}")]
+        causes += [] if memory.store else [Cause(*_NO_FOLDER)]
     else:
-        edits = list(_model_edits(definitions, old)) if definitions else []
+        causes = list(map(Cause, _model_edits(definitions, old))) if definitions else []
         if new.digest != old.digest and not definitions:
-            edits.append(_function_edit(graph, inputs, old))
-        reason = "; ".join([*edits, *_settings(new, old)]) or (
-            "its entry is gone, or damaged"
-            if new.digest == old.digest
-            else "the same variables, but with other shapes, types of data or options"
-        )
-    if definitions:
-        record.causes[kind] = reason
-    # The table of rewrites is large, and nearly always the same: share it in the pickle.
-    for old in past[:1]:
-        new.parts.update({k: v for k, v in old.parts.items() if new.parts.get(k) == v})
-    past = [new, *past][:_KEPT]
-    memory.entries.put(slot, past)
-    if on_disk and memory.store is not None:
-        memory.store.write(slot, pickle.dumps(past))
-    return reason
+            causes.append(Cause(_function_edit(graph, inputs, old)))
+        causes += _settings(new, old)
+        other_data = Cause("the same variables, but with other shapes, types of data or options")
+        causes = causes or [Cause(*_GONE) if new.digest == old.digest else other_data]
+    if is_made:
+        memory.entries.put(slot, past := [new, *past][:_KEPT])
+        if graph.portable:
+            memory.save(slot, past)
+    if memory.store is not None and not graph.portable:
+        causes += _kept_in_memory(graph)
+    reasons, advice = zip(*causes, strict=True)
+    return Cause("; ".join(reasons), " ".join(filter(None, advice)))

@@ -119,9 +119,13 @@ def find(title: str) -> Origin:
     return origin._replace(model=checksum, instance=instance, n_variables=len(model.named_vars))
 
 
+def model_of(origin: Origin) -> Model | None:
+    return _models.get(origin.instance)
+
+
 def definitions(origin: Origin) -> dict[str, int] | None:
-    """For each variable of the model, a checksum of its formula without numbers or lengths."""
-    if (model := _models.get(origin.instance)) is None:
+    """For each variable of the model, a checksum of its graph without numbers or lengths."""
+    if (model := model_of(origin)) is None:
         return None
     named = set(model.named_vars.values())
 

@@ -1,4 +1,4 @@
-"""What each compile reused, and where its time went."""
+"""What each compile reused, and how long it took."""
 
 from __future__ import annotations
 
@@ -7,88 +7,81 @@ import contextvars
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Self
 
 import attrs
 
-from pytensor_compat.cache import memory, origin, usage
+from pytensor_compat.cache import origin, usage
 from pytensor_compat.cache.origin import Origin
 from pytensor_compat.locks import Lock
 
 HIT, DISK_HIT, MISS, BYPASS = "hit", "disk hit", "miss", "bypass"
 WHOLE, PARTLY, ANEW = "reused", "partly reused", "compiled"
-STAGES = {
-    "graph": "formula",
-    "inner graph": "a loop or subgraph",
-    "kernel": "machine code",
-    "pieces": "pieces of machine code",
+#: The activity that is a share of the others.
+INNER_GRAPHS = "of which inner graphs"
+_WORDS = {
+    **{"inner graph": "a loop or subgraph", "kernel": "machine code", "pieces": "its pieces"},
+    **{HIT: "reused", DISK_HIT: "reused from disk", MISS: "new", BYPASS: "not cached"},
 }
-_OUTCOMES = {HIT: "reused", DISK_HIT: "reused from disk", MISS: "new", BYPASS: "not cached"}
 _KEPT = 500
 
 logger = logging.getLogger("pytensor_compat")
 
 
 def printable(text: str) -> str:
-    """A name may hold a line break or a terminal's escape code."""
+    """Replace line breaks and a terminal's escape codes, which a name may hold."""
     return "".join(c if c.isprintable() else "?" for c in text)
 
 
-class _Rewritings(NamedTuple):
-    hits: int
-    disk_hits: int
-    misses: int
-    bypasses: int
+class Cause(NamedTuple):
+    """Why something was not reused, and what the user can do about it, if anything."""
+
+    reason: str = ""
+    advice: str = ""
 
 
-class CacheInfo(_Rewritings):
-    """Lookups since the shim was installed. Each count of hits includes the disk's.
-
-    As a tuple it is the four counts for rewriting. The other fields are read by name.
-    """
-
-    kernel_hits: int = 0
-    kernel_disk_hits: int = 0
-    kernel_misses: int = 0
-    kernel_bypasses: int = 0
-    piece_hits: int = 0
-    piece_misses: int = 0
-    seconds_saved: float = 0.0
-
-    def __repr__(self) -> str:
-        fields = {**self._asdict(), **vars(self)}
-        return f"CacheInfo({', '.join(f'{name}={value}' for name, value in fields.items())})"
-
-
-class Step(NamedTuple):
-    """One lookup. ``stage`` is "rewriting", "verify" or a key of `STAGES`."""
-
+class _Lookup(NamedTuple):
     stage: str
     outcome: str
     reason: str = ""
+
+
+class Step(_Lookup):
+    """One lookup. As a tuple it is a stage, an outcome and a reason.
+
+    Attributes
+    ----------
+    reused, made
+        For the stage "pieces", how many there were of each.
+    is_pending
+        Whether the work waits for the function's first call.
+    """
+
+    advice, reused, made, is_pending = "", 0, 0, False
+
+    @classmethod
+    def of(cls, stage: str, outcome: str, cause: Cause, **fields: int) -> Self:
+        step = cls(stage, outcome, cause.reason)
+        vars(step).update(fields, advice=cause.advice)
+        return step
 
     def __str__(self) -> str:
         return f"{self.stage}: {self.outcome}" + (f" - {self.reason}" if self.reason else "")
 
     def in_words(self) -> str:
-        if self.stage == "pieces":
-            return f"{STAGES[self.stage]}: {self.reason}"
-        words = (STAGES.get(self.stage, self.stage), _OUTCOMES.get(self.outcome, self.outcome))
-        return ": ".join(filter(None, (*words, self.reason)))
+        return ": ".join(_WORDS.get(part, part) for part in self if part)
 
 
 @attrs.define(eq=False)
 class Record:
-    """One compile. ``seconds`` grows at the first call, when Numba does its work."""
+    """One compile. ``seconds`` grows at the first call, when machine code is made."""
 
     title: str
     steps: list[Step] = attrs.field(factory=list)
     seconds: dict[str, float] = attrs.field(factory=dict)
     origin: Origin = attrs.field(factory=Origin)
     seconds_saved: float = 0.0
-    #: For each kind of lookup, why the model's first one missed. The others have the same cause.
-    causes: dict[str, str] = attrs.field(factory=dict, repr=False)
 
     @property
     def reused(self) -> bool:
@@ -97,97 +90,79 @@ class Record:
     @property
     def verdict(self) -> str:
         """`WHOLE`, `PARTLY` or `ANEW`; or nothing, if there was no lookup."""
-        if not any(step.outcome in (MISS, BYPASS) for step in self.steps):
+        if not any(s.outcome in (MISS, BYPASS) and not s.is_pending for s in self.steps):
             return WHOLE if self.reused else ""
-        return PARTLY if self.reused else ANEW
-
-    @property
-    def subject(self) -> str:
-        return self.origin.purpose or self.title
+        return PARTLY if self.reused or any(step.reused for step in self.steps) else ANEW
 
     @contextlib.contextmanager
     def timing(self, activity: str) -> Iterator[None]:
-        """Add a block's time to an activity. No name means that an outer block has it."""
-        start = time.perf_counter()
+        """Add a block's time to an activity. What inner blocks add is not counted twice."""
+        start, before = time.perf_counter(), self.seconds.get(activity, 0.0)
         try:
             yield
         finally:
-            if activity:
-                spent = time.perf_counter() - start
-                self.seconds[activity] = self.seconds.get(activity, 0.0) + spent
+            self.seconds[activity] = before + time.perf_counter() - start
 
     def __str__(self) -> str:
-        steps = [
-            f"{step} (x{n})" if n > 1 else str(step) for step, n in Counter(self.steps).items()
-        ]
+        steps = [f"{step}{f' (x{n})' * (n > 1)}" for step, n in Counter(self.steps).items()]
         seconds = ", ".join(f"{activity} {spent:.3f}" for activity, spent in self.seconds.items())
         lines = [self.title, *(f"  {line}" for line in steps), f"  seconds: {seconds}"]
         return "\n".join(map(printable, lines))
 
 
-class Totals(NamedTuple):
-    """Compiles by their verdict, and steps by their stage and outcome."""
+@attrs.define
+class Totals:
+    """Sums over compiles. ``steps`` counts by stage and outcome."""
 
-    verdicts: Counter[str]
-    steps: Counter[tuple[str, str]]
+    verdicts: Counter[str] = attrs.field(factory=Counter)
+    steps: Counter[tuple[str, str]] = attrs.field(factory=Counter)
+    pieces_reused: int = 0
+    pieces_made: int = 0
+    seconds: float = 0.0
+    seconds_saved: float = 0.0
 
-    def add(self, record: Record) -> None:
-        self.verdicts[record.verdict] += 1
-        self.steps.update(step[:2] for step in list(record.steps))
+    def plus(self, records: Iterable[Record]) -> Totals:
+        new = attrs.evolve(self, verdicts=self.verdicts.copy(), steps=self.steps.copy())
+        for record in records:
+            new.verdicts[record.verdict] += 1
+            for step in list(record.steps):
+                new.steps[step.stage, step.outcome] += 1
+                new.pieces_reused += step.reused
+                new.pieces_made += step.made
+            new.seconds += sum(record.seconds.values()) - record.seconds.get(INNER_GRAPHS, 0)
+            new.seconds_saved += record.seconds_saved
+        return new
 
 
 class _History:
-    """All that is known of this process's compiles. Only the latest keep their records."""
+    """This process's compiles. Only the latest keep their records."""
 
     def __init__(self) -> None:
-        self.logs_usage = True
-        self.lock = Lock()
+        self._lock = Lock()
         self.reset()
 
-    @contextlib.contextmanager
-    def unlogged(self) -> Iterator[None]:
-        """Keep a block out of the folder's statistics, which are about the user's own work."""
-        before, self.logs_usage = self.logs_usage, False
-        try:
-            yield
-        finally:
-            self.logs_usage = before
-
     def reset(self) -> None:
-        with self.lock:
-            self.records: deque[Record] = deque()
-            self.dropped = Totals(Counter(), Counter())
-            self.rewritings: Counter[str] = Counter()
-            self.pieces: Counter[str] = Counter()
-            self.seconds_saved = 0.0
+        with self._lock:
+            self._records: deque[Record] = deque()
+            self._dropped = Totals()
 
     def add(self, record: Record) -> None:
-        with self.lock:
-            self.records.append(record)
-            if len(self.records) > _KEPT:
-                self.dropped.add(self.records.popleft())
+        with self._lock:
+            self._records.append(record)
+            if len(self._records) > _KEPT:
+                self._dropped = self._dropped.plus([self._records.popleft()])
 
     def recent(self) -> list[Record]:
-        with self.lock:
-            return list(self.records)
+        with self._lock:
+            return list(self._records)
 
     def totals(self) -> Totals:
-        with self.lock:
-            totals = Totals(self.dropped.verdicts.copy(), self.dropped.steps.copy())
-            for record in self.records:
-                totals.add(record)
-        return totals
-
-
-class _Use(NamedTuple):
-    name: str
-    outcome: str
-    seconds_saved: float
+        with self._lock:
+            return self._dropped.plus(self._records)
 
 
 history = _History()
-reset = history.reset
-_current = contextvars.ContextVar[tuple[Record, list[_Use]] | None]("compile", default=None)
+_current = contextvars.ContextVar[tuple[Record, usage.Usage] | None]("compile", default=None)
 
 
 def current() -> Record | None:
@@ -203,65 +178,59 @@ def compiling(title: str, resumed: Record | None = None) -> Iterator[tuple[Recor
     record = resumed or Record(title, origin=origin.find(title))
     if resumed is None:
         history.add(record)
-    uses: list[_Use] = []
-    known = Counter(record.steps)
-    token = _current.set((record, uses))
+    where, known = record.origin, Counter(record.steps)
+    used = usage.Usage(where.model, where.place, where.n_variables, time.time())
+    token = _current.set((record, used))
     try:
         yield record, True
     finally:
         _current.reset(token)
-        record.seconds_saved += _settle(uses, record.origin)
-        if logger.isEnabledFor(logging.INFO):
-            where = " ".join(filter(None, (record.origin.place, record.origin.call)))
-            for step, n in (Counter(record.steps) - known).items():
-                times = f" (x{n})" if n > 1 else ""
-                logger.info("%s", printable(f"{where}, {record.subject}, {step.in_words()}{times}"))
+        usage.log(used)
+        subject = f"{where.place} {where.call}".strip(), where.purpose or record.title
+        for step in Counter(record.steps) - known:
+            logger.info("%s", printable(", ".join([*subject, step.in_words()])))
 
 
-def _settle(uses: list[_Use], where: Origin) -> float:
-    """Add some lookups to this process's counts and the folder's. Returns the seconds saved."""
-    saved = sum(use.seconds_saved for use in uses)
-    with history.lock:
-        history.seconds_saved += saved
-        history.pieces.update(use.outcome for use in uses if use.name.endswith(".piece"))
-    if uses and history.logs_usage and (store := memory.store) is not None:
-        misses = sum(use.outcome == MISS for use in uses)
-        entries = {usage.short(use.name) for use in uses}
-        about = (where.model, where.place, where.n_variables) if where.model else ("", "", 0)
-        counts = (len(uses) - misses, misses, saved)
-        usage.log(store, usage.Usage(*about, time.time(), *counts, entries))
-    return saved
+def looked_up(name: str, outcome: str, seconds_saved: float) -> None:
+    """Count one lookup of the compile under way."""
+    if (under_way := _current.get()) is not None:
+        under_way[0].seconds_saved += seconds_saved
+        under_way[1].count(name, is_hit=outcome != MISS)
 
 
-def looked_up(name: str, outcome: str, once_took: float, took: float) -> None:
-    """Count one lookup.
+class _Rewritings(NamedTuple):
+    hits: int
+    disk_hits: int
+    misses: int
+    bypasses: int
 
-    Only a hit saves time, and a hit makes no lookups of its own, so none is counted twice.
+
+class CacheInfo(_Rewritings):
+    """Lookups since the shim was installed. Each count of hits includes the disk's.
+
+    As a tuple it is the four counts for rewriting. The other fields are read by name.
     """
-    use = _Use(name, outcome, 0.0 if outcome == MISS else max(once_took - took, 0.0))
-    if (under_way := _current.get()) is None:
-        _settle([use], Origin())
-    else:
-        under_way[1].append(use)
 
+    kernel_hits = kernel_disk_hits = kernel_misses = kernel_bypasses = 0
+    piece_hits = piece_misses = 0
+    seconds_saved = 0.0
 
-def count(outcome: str) -> None:
-    with history.lock:
-        history.rewritings[outcome] += 1
-
-
-def _four(counts: Counter[str]) -> tuple[int, int, int, int]:
-    return counts[HIT] + counts[DISK_HIT], counts[DISK_HIT], counts[MISS], counts[BYPASS]
+    def __repr__(self) -> str:
+        fields = {**self._asdict(), **vars(self)}
+        return f"CacheInfo({', '.join(f'{name}={value}' for name, value in fields.items())})"
 
 
 def cache_info() -> CacheInfo:
-    """Count what was reused, done anew or left to PyTensor, and the seconds that this saved."""
-    steps = history.totals().steps
-    kernels = Counter({outcome: steps["kernel", outcome] for outcome in _OUTCOMES})
-    info = CacheInfo(*_four(history.rewritings))
-    info.kernel_hits, info.kernel_disk_hits, info.kernel_misses, info.kernel_bypasses = _four(
-        kernels
-    )
-    info.piece_hits, _, info.piece_misses, _ = _four(history.pieces)
-    info.seconds_saved = round(history.seconds_saved, 3)
+    """Count what was reused, done anew or left to PyTensor."""
+    totals = history.totals()
+
+    def counts(*stages: str) -> _Rewritings:
+        outcomes = HIT, DISK_HIT, MISS, BYPASS
+        hits, *rest = (sum(totals.steps[s, outcome] for s in stages) for outcome in outcomes)
+        return _Rewritings(hits + rest[0], *rest)
+
+    info = CacheInfo(*counts("rewriting", "inner graph"))
+    vars(info).update({f"kernel_{name}": n for name, n in counts("kernel")._asdict().items()})
+    info.piece_hits, info.piece_misses = totals.pieces_reused, totals.pieces_made
+    info.seconds_saved = round(totals.seconds_saved, 3)
     return info

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextvars
 from functools import cached_property
-from typing import Any
 
 from pytensor import config
 from pytensor.compile.mode import Mode
@@ -14,6 +13,7 @@ from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 
 from pytensor_compat.cache import fusion, report, sequence
 from pytensor_compat.cache.lookup import Bypass
+from pytensor_compat.cache.report import Cause
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.conversion.provenance import package_of
 from pytensor_compat.late_folding import recognition
@@ -22,7 +22,7 @@ from pytensor_compat.ops.holding import REWRITTEN
 from pytensor_compat.options import in_force
 from pytensor_compat.parameters import outline, widths
 from pytensor_compat.upstream import gates
-from pytensor_compat.upstream import rewriting as upstream
+from pytensor_compat.upstream import passes as upstream
 
 #: Flags that ask to watch each rewrite, and their values if nobody does.
 _UNWATCHED = {
@@ -39,8 +39,8 @@ _rewriting = contextvars.ContextVar("rewriting", default=False)
 
 def rewrite(
     fgraph: FunctionGraph, passes: SequentialGraphRewriter, for_kernel: bool
-) -> tuple[str, str]:
-    """Run a mode's passes on a graph. Returns the outcome of the lookup, and its reason."""
+) -> tuple[str, Cause]:
+    """Run a mode's passes on a graph. Returns the outcome of the lookup, and its cause."""
     simplifying, fusing, finishing = sequence.cut(passes, for_kernel)
     passes.add_requirements(fgraph)
     simplifying.apply(fgraph)  # All that can change a number, as on stock.
@@ -49,15 +49,15 @@ def rewrite(
     try:
         _refuse_vetoes(fgraph, fusing)
         frozen, uses = outline.take_out(fgraph)
-        plan, outcome, reason = fusion.plan_for(fusion.Job(frozen, fusing), fgraph.inputs)
+        plan, outcome, cause = fusion.plan_for(fusion.Job(frozen, fusing), fgraph.inputs)
         fusion.bind(plan, uses, fgraph)
     except Exception as error:  # Stock decides what a failure in fusion means.
         outcome = report.BYPASS
-        reason = str(error) if isinstance(error, Bypass) else f"a rewrite failed: {error!r}"
+        cause = error.cause if isinstance(error, Bypass) else Cause(f"a rewrite failed: {error!r}")
         fusing.data = [p for p in fusing if p.name != upstream.INLINE_CONSTANTS]
         fusing.apply(fgraph)
     finishing.apply(fgraph)
-    return outcome, reason
+    return outcome, cause
 
 
 def _refuse_vetoes(fgraph: FunctionGraph, fusing: SequentialGraphRewriter) -> None:
@@ -69,14 +69,14 @@ def _refuse_vetoes(fgraph: FunctionGraph, fusing: SequentialGraphRewriter) -> No
             raise Bypass(f"the graph has the unknown feature {type(feature).__name__}")
 
 
-def _watcher(fgraph: FunctionGraph, mode: Mode) -> str | None:
+def _watcher(fgraph: FunctionGraph, mode: Mode) -> Cause | None:
     """Why each pass has to be seen to run, if it has."""
     for name, value in _UNWATCHED.items():
         if getattr(config, name, value) != value:
-            return f"config.{name} is set"
+            return Cause(f"config.{name} is set", f"Unset {name} when you no longer need it.")
     if type(mode) is not Mode:
-        return f"the mode is a {type(mode).__name__}"
-    return "the function is being profiled" if fgraph.profile else None
+        return Cause(f"the mode is a {type(mode).__name__}")
+    return Cause("the function is being profiled") if fgraph.profile else None
 
 
 class RememberingRewriter(GraphRewriter):
@@ -86,7 +86,7 @@ class RememberingRewriter(GraphRewriter):
         self._mode, self._property = mode, stock
 
     @cached_property
-    def _stock(self) -> Any:
+    def _stock(self) -> GraphRewriter:
         return self._property.__get__(self._mode)
 
     def __getattr__(self, name: str) -> object:
@@ -129,10 +129,10 @@ class RememberingRewriter(GraphRewriter):
             is_inner = _rewriting.get() or any(step.stage == "rewriting" for step in record.steps)
             reset, profile = _rewriting.set(True), None
             try:
-                with record.timing("of which inner graphs" if is_inner else "rewriting"):
-                    if (reason := _watcher(fgraph, self._mode)) is None:
+                with record.timing(report.INNER_GRAPHS if is_inner else "rewriting"):
+                    if (cause := _watcher(fgraph, self._mode)) is None:
                         passes = sequence.passes_of(self._mode, query, late)
-                        outcome, reason = rewrite(fgraph, passes, for_kernel)
+                        outcome, cause = rewrite(fgraph, passes, for_kernel)
                     else:
                         if for_kernel:  # Numbers must stay out of the machine code.
                             query = query.excluding(upstream.INLINE_CONSTANTS)
@@ -140,9 +140,8 @@ class RememberingRewriter(GraphRewriter):
                         profile = passes.rewrite(fgraph)
             finally:
                 _rewriting.reset(reset)
-            report.count(outcome)
             stage = "inner graph" if is_inner else "rewriting"
-            record.steps.append(report.Step(stage, outcome, reason))
+            record.steps.append(report.Step.of(stage, outcome, cause))
         return profile
 
 

@@ -14,7 +14,7 @@ from pytensor.link.basic import JITLinker
 
 from pytensor_compat.fixes import positions
 from pytensor_compat.late_folding import held
-from pytensor_compat.upstream import rewriting as upstream
+from pytensor_compat.upstream import passes as upstream
 
 _FOLDING = ("canonicalize", "constant_folding", "topo_constant_folding")
 

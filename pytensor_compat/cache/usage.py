@@ -1,4 +1,4 @@
-"""The folder's log of hits, misses and seconds saved, for each model and across runs.
+"""The folder's log of hits and misses, for each model and across runs.
 
 A compile appends one line, without a lock. These are statistics only: a line that a network
 file system or a killed process garbles is skipped, and no result depends on any.
@@ -7,19 +7,23 @@ file system or a killed process garbles is skipped, and no result depends on any
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import json
 import os
 import uuid
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import attrs
 
+from pytensor_compat.cache import memory
 from pytensor_compat.cache.store import MB, Store
 
 FILE = "usage.log"
 _MOST_MODELS = 200
 _MERGED_EVERY_BYTES = MB
+#: False for compiles that are not the user's own work.
+is_logging = contextvars.ContextVar("is_logging", default=True)
 
 
 def short(name: str) -> str:
@@ -41,13 +45,14 @@ class Usage:
     used: float = attrs.field(default=0.0, converter=float)
     hits: int = attrs.field(default=0, converter=int)
     misses: int = attrs.field(default=0, converter=int)
-    seconds_saved: float = attrs.field(default=0.0, converter=float)
     entries: set[str] = attrs.field(factory=set, converter=_names)
+
+    def count(self, name: str, is_hit: bool) -> None:
+        self.add(Usage(hits=is_hit, misses=not is_hit, entries={short(name)}))
 
     def add(self, other: Usage) -> None:
         self.hits += other.hits
         self.misses += other.misses
-        self.seconds_saved += other.seconds_saved
         self.entries |= other.entries
 
 
@@ -79,7 +84,7 @@ def by_model(store: Store) -> list[Usage]:
     return _read(store.folder / FILE)
 
 
-def merge(store: Store, forget: str | None = None) -> None:
+def merge(store: Store, forget: Collection[str] = ()) -> None:
     """Shorten the log to a line for each recent model. The others' counts stay in the totals."""
     # Whoever renames the log has it alone, while other processes start a new one.
     taken = store.folder / f"{uuid.uuid4().hex}.writing"
@@ -90,7 +95,7 @@ def merge(store: Store, forget: str | None = None) -> None:
         rest = Usage()
         for usage in _read(taken):
             usage.entries &= present
-            if usage.model not in ("", forget) and len(kept) < _MOST_MODELS:
+            if usage.model not in ("", *forget) and len(kept) < _MOST_MODELS:
                 kept.append(usage)
             else:
                 rest.add(usage)
@@ -98,7 +103,9 @@ def merge(store: Store, forget: str | None = None) -> None:
         taken.unlink()
 
 
-def log(store: Store, usage: Usage) -> None:
+def log(usage: Usage) -> None:
+    if (store := memory.store) is None or not usage.entries or not is_logging.get():
+        return
     with contextlib.suppress(OSError):
         store.check()
         before, after = _append(store, [usage])

@@ -7,17 +7,13 @@ import os
 import shutil
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 
 from pytensor_compat.cache import usage
-from pytensor_compat.cache.explanation import duration
-from pytensor_compat.cache.report import history, printable
+from pytensor_compat.cache.report import printable
 from pytensor_compat.cache.store import MB, File, Store, default_folder
 from pytensor_compat.cli.tables import print_table
 from pytensor_compat.options import VARIABLE, Options, parse_variable
-
-_KINDS = {".graph": "graphs", ".kernel": "kernels", ".piece": "pieces", ".keys": "lists of keys"}
 
 
 def store_for(given: str | None) -> Store:
@@ -40,34 +36,31 @@ def _files_of(model: usage.Usage, files: list[File]) -> list[File]:
     return [file for file in files if usage.short(file.path.name) in model.entries]
 
 
+def _reused(model: usage.Usage) -> str:
+    return f"{model.hits} of {model.hits + model.misses}"
+
+
 def info(store: Store) -> int:
     files, models, total = store.files(), usage.by_model(store), usage.Usage()
     for model in models:
         total.add(model)
-    counts = Counter(file.path.suffix for file in files)
-    kinds = ", ".join(f"{counts[suffix]} {kind}" for suffix, kind in _KINDS.items())
-    share = f" ({total.hits / (total.hits + total.misses):.0%})" if total.hits else ""
-    print(f"folder:  {store.folder}{'' if store.folder.exists() else ' (not created yet)'}")
-    print(f"entries: {len(files)} of at most {store.max_files} ({kinds})")
-    print(f"size:    {_size(files)} of at most {store.max_bytes / MB:,g} MB")
-    print(f"hits:    {total.hits}{share}")
-    print(f"misses:  {total.misses}")
-    print(f"saved:   about {duration(total.seconds_saved)}")
+    print(f"folder: {store.folder}{'' if store.folder.exists() else ' (not created yet)'}")
+    print(f"size:   {_size(files)} of at most {store.max_bytes / MB:,g} MB")
+    print(f"files:  {len(files):,} of at most {store.max_files:,}")
+    print(f"reused: {_reused(total)} steps of compiling, over all runs")
     rows = [
         (
-            model.model,
             printable(model.place),
+            str(model.n_variables),
             time.strftime("%Y-%m-%d %H:%M", time.localtime(model.used)),
-            *map(str, (model.n_variables, model.hits, model.misses)),
-            duration(model.seconds_saved),
+            _reused(model),
             _size(_files_of(model, files)),
         )
         for model in models
         if model.model
     ]
     if rows:
-        head = ("Model", "Last used at", "On", "Variables", "Hits", "Misses", "Saved", "Size")
-        print_table(head, rows)
+        print_table(("Model in", "Variables", "Last used", "Steps reused", "Size"), rows)
     return 0
 
 
@@ -78,14 +71,19 @@ def _left(count: int) -> int:
 
 
 def clear_model(store: Store, name: str) -> int:
-    model = next((m for m in usage.by_model(store) if m.model and m.model == name), None)
-    if model is None:
-        raise ValueError(f"no model {name!r} in {store.folder}; `cache info` lists the models")
-    files = _files_of(model, store.files())
+    """Clear the models that a script, one of its lines or an ID stands for."""
+    chosen, total = [], usage.Usage()
+    for model in usage.by_model(store):
+        if model.model and name in (model.place, model.place.rpartition(":")[0], model.model):
+            chosen.append(model.model)
+            total.add(model)
+    if not chosen:
+        raise ValueError(f"no model in {name!r} has used {store.folder}; `cache info` lists those")
+    files = _files_of(total, store.files())
     removed = store.remove(files)
-    print(f"removed {removed} entries of model {name} from {store.folder}")
+    print(f"removed {removed} files of {name} from {store.folder}")
     if removed == len(files):
-        usage.merge(store, forget=name)
+        usage.merge(store, forget=chosen)
     return _left(len(files) - removed)
 
 
@@ -108,7 +106,7 @@ def _clear_numba_cache() -> int:
 
 def clear(store: Store) -> int:
     files = store.files()
-    print(f"removed {store.clear()} entries from {store.folder}")
+    print(f"removed {store.clear()} files from {store.folder}")
     usage.clear(store)
     return _left(sum(file.path.exists() for file in files) + _clear_numba_cache())
 
@@ -121,8 +119,9 @@ def warm(store: Store) -> int:
     from pytensor_compat.shim.switch import installed
 
     before, console = len(store.files()), Console(stderr=True)
-    with installed(cache=store.folder), history.unlogged():
+    with installed(cache=store.folder), contextlib.ExitStack() as stack:
+        stack.callback(usage.is_logging.reset, usage.is_logging.set(False))
         warming.warm(lambda work: track(work, "Compiling common operations", console=console))
     files = store.files()
-    print(f"added {len(files) - before} entries to {store.folder}, which now holds {_size(files)}")
+    print(f"added {len(files) - before} files to {store.folder}, which now holds {_size(files)}")
     return 0

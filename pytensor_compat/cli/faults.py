@@ -18,6 +18,7 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Variable
 from pytensor.graph.replace import vectorize_graph
 from pytensor.link.vm import VMLinker
 from pytensor.tensor.blockwise import Blockwise
@@ -25,11 +26,13 @@ from pytensor.tensor.signal import convolve1d
 
 import pytensor_compat
 
-FAULTS: dict[str, Callable[[], Any]] = {}
+#: Its result is true if all is well.
+Case = Callable[[], object]
+FAULTS: dict[str, Case] = {}
 PYTHON = Mode(VMLinker(use_cloop=False, c_thunks=False), "fast_run")
 
 
-def fault(title: str) -> Callable[[Callable[[], Any]], Callable[[], Any]]:
+def fault(title: str) -> Callable[[Case], Case]:
     return lambda case: FAULTS.setdefault(title, case)
 
 
@@ -37,12 +40,12 @@ def _function(inputs: list[Any], outputs: Any, **options: Any) -> Any:
     return pytensor.function(inputs, outputs, mode=PYTHON, **options)
 
 
-def _op(inputs: list[Any], outputs: list[Any]) -> Callable[..., Any]:
+def _op(inputs: list[Variable], outputs: list[Any]) -> Callable[..., Any]:
     return OpFromGraph(inputs, outputs)
 
 
 @fault("a NUMBA compile breaks the next compile")
-def _second_compile() -> Any:
+def _second_compile() -> object:
     v, rows = pt.dvector("v"), pt.dmatrix("rows")
     diag = Blockwise(pt.diag(v).owner.op, signature="(n)->(n,n)")
     out = _op([rows], [diag(rows)])(rows)
@@ -53,7 +56,7 @@ def _second_compile() -> Any:
 
 
 @fault("a compile changes the caller's graph")
-def _graph_changes() -> Any:
+def _graph_changes() -> object:
     v, rows = pt.dvector("v"), pt.dmatrix("rows")
     core = OpFromGraph([v], [pt.exp(v).cumsum() * 2 + 1])
     before = pytensor.dprint(core(v), file="str")
@@ -62,7 +65,7 @@ def _graph_changes() -> Any:
 
 
 @fault("an inner node can be assigned to")
-def _assignment() -> Any:
+def _assignment() -> object:
     a = pt.dscalar("a")
     op = OpFromGraph([a], [pt.cosh(a)])
     try:
@@ -73,7 +76,7 @@ def _assignment() -> Any:
 
 
 @fault("a constant aliases the caller's array")
-def _aliasing() -> Any:
+def _aliasing() -> object:
     weights, v = np.array([1.5, 2.5]), pt.dvector("v")
     op = OpFromGraph([v], [v * pt.constant(weights)])
     weights[:] = 0
@@ -81,14 +84,14 @@ def _aliasing() -> Any:
 
 
 @fault("0.0 and -0.0 are taken for each other")
-def _signed_zero() -> Any:
+def _signed_zero() -> object:
     a = pt.dscalar("a")
     ops = [OpFromGraph([a], [pt.arctan2(np.float64(zero), a)]) for zero in (0.0, -0.0)]
     return np.allclose(_function([a], [op(a) for op in ops])(-1), [np.pi, -np.pi])
 
 
 @fault("a subclass's ops with different bodies are merged")
-def _subclass() -> Any:
+def _subclass() -> object:
     class Labelled(OpFromGraph):
         __props__ = ()
 
@@ -99,7 +102,7 @@ def _subclass() -> Any:
 
 
 @fault("Scans with different modes are equal")
-def _scan_mode() -> Any:
+def _scan_mode() -> object:
     v = pt.dvector("v")
     first, second = (
         pytensor.scan(pt.sin, sequences=[v], mode=mode, return_updates=False).owner.op
@@ -109,7 +112,7 @@ def _scan_mode() -> Any:
 
 
 @fault("a function does not pickle once it has run")
-def _pickle_after_run() -> Any:
+def _pickle_after_run() -> object:
     matrices = pt.dtensor3("matrices")
     function = _function([matrices], pt.linalg.det(matrices))
     function([np.eye(2)])
@@ -117,7 +120,7 @@ def _pickle_after_run() -> Any:
 
 
 @fault("a deep inner graph does not pickle")
-def _deep() -> Any:
+def _deep() -> object:
     a = out = pt.dscalar("a")
     for _ in range(3000):
         out = pt.sin(out)
@@ -125,14 +128,14 @@ def _deep() -> Any:
 
 
 @fault("an unused output is computed")
-def _unused_output() -> Any:
+def _unused_output() -> object:
     v = pt.dvector("v")
     wanted, _ = _op([v], [v + 1, v[5]])(v)
     return np.array_equal(_function([v], wanted)([1]), [2])  # v[5] would raise.
 
 
 @fault("a loop over constants runs on every call")
-def _constant_loop() -> Any:
+def _constant_loop() -> object:
     a = pt.dscalar("a")
     steps = pytensor.scan(pt.cos, outputs_info=[pt.ones(())], n_steps=9, return_updates=False)
     nodes = _function([a], a * steps[-1]).maker.fgraph.apply_nodes
@@ -140,23 +143,23 @@ def _constant_loop() -> Any:
 
 
 @fault("a rewrite named in the mode misses inner graphs")
-def _named_rewrite() -> Any:
+def _named_rewrite() -> object:
     a = pt.dscalar("a")
     op = _op([a], [pt.mul(pytensor.raise_op.assert_op(a, a > 0), 2)])
     return pytensor.function([a], op(a), mode=PYTHON.including("local_remove_all_assert"))(-1) == -2
 
 
 @fault("chained batched convolutions run in object mode")
-def _convolutions() -> Any:
+def _convolutions() -> object:
     signal, taps = pt.dvector("signal", shape=(7,)), pt.dvector("taps", shape=(3,))
     many = pt.dmatrix("many", shape=(2, 3))
     smooth = convolve1d(convolve1d(signal, taps, mode="full"), taps, mode="valid")
-    slope = pt.grad(pt.sqr(vectorize_graph(smooth, {taps: many})).sum(), signal)
-    nodes = pytensor.function([signal, many], slope, mode="NUMBA").maker.fgraph.apply_nodes
+    gradient = pt.grad(pt.sqr(vectorize_graph(smooth, {taps: many})).sum(), signal)
+    nodes = pytensor.function([signal, many], gradient, mode="NUMBA").maker.fgraph.apply_nodes
     return not any(isinstance(node.op, Blockwise) for node in nodes)
 
 
-def _noisy_op() -> tuple[Any, Any]:
+def _noisy_op() -> tuple[Variable, Variable]:
     rng = pytensor.shared(np.random.default_rng(1))
     a, inner = pt.dscalar("a"), rng.type()
     following, noise = pt.random.normal(0.0, 1.0, rng=inner).owner.outputs
@@ -164,19 +167,19 @@ def _noisy_op() -> tuple[Any, Any]:
 
 
 @fault("grad fails on an op with a generator")
-def _random_gradient() -> Any:
+def _random_gradient() -> object:
     a, noisy = _noisy_op()
     return np.allclose(_function([a], pt.grad(noisy, a))(3), np.random.default_rng(1).normal())
 
 
 @fault("vectorize_graph fails on an op with a generator")
-def _random_batch() -> Any:
+def _random_batch() -> object:
     (a, noisy), v = _noisy_op(), pt.dvector("v")
     draws = _function([v], vectorize_graph(noisy, {a: v}))([1, 2])
     return np.allclose(draws, np.random.default_rng(1).normal() * np.array([1, 2]))
 
 
-def outcome(case: Callable[[], Any]) -> str:
+def outcome(case: Case) -> str:
     """``ok``, ``wrong`` or the name of an error."""
     try:
         return "ok" if case() else "wrong"

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from pytensor_compat import options
 from pytensor_compat.cache.store import LIMITS
+from pytensor_compat.version import __version__
 
 PROGRAM = "python -m pytensor_compat"
 
@@ -23,7 +24,7 @@ environment variables:
   PYTENSOR_COMPAT_CACHE_BYTES
       the most bytes in the cache folder (default: {LIMITS["PYTENSOR_COMPAT_CACHE_BYTES"]})
   PYTENSOR_COMPAT_CACHE_FILES
-      the most entries in the cache folder (default: {LIMITS["PYTENSOR_COMPAT_CACHE_FILES"]})
+      the most files in the cache folder (default: {LIMITS["PYTENSOR_COMPAT_CACHE_FILES"]})
   PYTENSOR_FLAGS
       PyTensor's own; the default cache folder is frozen_graph in its base_compiledir
 
@@ -31,7 +32,7 @@ exit status: 0 if all is well, 1 if a check fails or a file cannot be removed,
 2 for bad input. `run` exits as the program does."""
 
 _ACTIONS = """actions:
-  info   show the folder, its hits and misses, the time saved, and the models
+  info   show the folder, how much of it was reused, and the models that use it
   clear  empty the folder and PyTensor's own Numba cache, so that nothing stale is left
   warm   compile common operations now, so that a model's first fit starts sooner"""
 
@@ -44,7 +45,7 @@ def _parser() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
         epilog=_EPILOG,
         formatter_class=as_written,
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument("--version", action="version", version=f"frozen-graph {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser(
         "run",
@@ -75,18 +76,10 @@ def _parser() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
         metavar="DIR",
         help=f"a folder other than the default or {options.VARIABLE}'s",
     )
-    cache.add_argument("--model", metavar="ID", help="clear only this model, as listed by info")
+    cache.add_argument(
+        "--model", metavar="SCRIPT", help="clear only the models in fit.py or fit.py:8"
+    )
     return parser, run
-
-
-class _Version(argparse.Action):
-    """Reading a package's metadata is too slow to do at each start."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *given: object, **named: object) -> None:
-        from pytensor_compat.version import __version__
-
-        print(f"frozen-graph {__version__}")
-        parser.exit()
 
 
 def _cache(flags: argparse.Namespace) -> int:

@@ -39,8 +39,8 @@ def _with_pytensor(x: np.ndarray, y: np.ndarray, edited: bool) -> None:
     if edited:
         mean += point[3] * x[1]
     logp = (-0.5 * ((y - mean) / pt.exp(point[0])) ** 2 - point[0]).sum()
-    slope = cast(pt.TensorVariable, pt.grad(logp, point))
-    pytensor.function([point], [logp, slope])(np.zeros(3 + edited))
+    gradient = cast(pt.TensorVariable, pt.grad(logp, point))
+    pytensor.function([point], [logp, gradient])(np.zeros(3 + edited))
 
 
 if __name__ == "__main__":

@@ -12,13 +12,14 @@ from pytensor.compile.mode import get_mode
 from pytensor.graph.fg import FunctionGraph
 from pytensor.link.basic import Linker
 
-from pytensor_compat.cache import report
+from pytensor_compat.cache import origin, report
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.ops import holding, outer_mode
 from pytensor_compat.options import Options, in_force
 from pytensor_compat.parameters import indices
 from pytensor_compat.shim import inner_graphs, verifying
 from pytensor_compat.upstream import gates, lines
+from pytensor_compat.upstream.numba_backend import timed
 
 if TYPE_CHECKING:
     from pytensor.compile.executor import Function
@@ -68,7 +69,7 @@ def create(stock: Callable[..., Function]) -> Callable[..., Function]:
         # Before 3.1, inner graphs are compiled while the outer one is linked.
         named = outer_mode.named_in(mode) if lines.REWRITES_WHILE_LINKING else None
         with _turn(options), report.compiling(title, record) as (record, is_outermost):
-            timing = record.timing("linking" if is_outermost else "")
+            timing = record.timing("linking") if is_outermost else contextlib.nullcontext()
             with collecting_less(), outer_mode.inherited(named), timing:
                 function = stock(maker, *arguments, **keywords)
         for node in maker.fgraph.apply_nodes if lines.REWRITES_WHILE_LINKING else ():
@@ -88,7 +89,8 @@ def fgraph_convert(stock: Callable[..., object]) -> Callable[..., object]:
         if in_force() and (linking := gates.KERNELS.load("pytensor_compat.kernels.linking")):
             if lines.REWRITES_WHILE_LINKING:
                 inner_graphs.rewrite_all(fgraph)
-            indices.check(fgraph.outputs, {})
+            model = origin.model_of(record.origin) if (record := report.current()) else None
+            indices.check(fgraph.outputs, list(model.named_vars.values()) if model else ())
             if (kernel := linking.bound_kernel(fgraph, options.get("storage_map"))) is not None:
                 return kernel
         return stock(linker, fgraph, **options)
@@ -97,4 +99,10 @@ def fgraph_convert(stock: Callable[..., object]) -> Callable[..., object]:
 
 
 def jit_compile(stock: Callable[..., object]) -> Callable[..., object]:
-    return lambda linker, converted: converted if callable(converted) else stock(linker, converted)
+    def wrapper(linker: Linker, converted: object) -> object:
+        if callable(converted):
+            return converted
+        function, record = stock(linker, converted), report.current()
+        return timed(function, record.timing("Numba")) if record else function
+
+    return wrapper

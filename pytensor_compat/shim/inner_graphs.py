@@ -18,7 +18,7 @@ from pytensor_compat.conversion.thawing import mutable_graph, revive
 from pytensor_compat.ops.holding import REWRITTEN
 from pytensor_compat.parameters.holders import compiles_to_body
 from pytensor_compat.upstream import lines
-from pytensor_compat.upstream.rewriting import query_of
+from pytensor_compat.upstream.passes import query_of
 
 
 def _rewrite(record: OpRecord, body: FunctionGraph) -> None:

@@ -1,5 +1,6 @@
-"""Every change that the shim makes, one row each, under the feature that it belongs to.
+"""Each attribute and handler that the shim replaces, under the feature that it belongs to.
 
+The passes that it adds are in `cache.sequence`, and `subclasses` covers what subclasses override.
 Each feature imports its own modules, so that one which fails takes no other with it.
 """
 
@@ -92,7 +93,7 @@ def _backend(package: str) -> Iterator[Patch]:
     from pytensor.compile.builders import OpFromGraph
     from pytensor.scan.op import Scan
 
-    from pytensor_compat.ops.backends import on_private_clone
+    from pytensor_compat.ops.private_clones import on_private_clone
     from pytensor_compat.upstream import lines
 
     why = "this backend rewrites the graph in place"

@@ -42,7 +42,7 @@ class _Shim:
         if self.requested is None:
             self.inherited = os.environ.get(VARIABLE)
             if options is not None:
-                report.reset()
+                report.history.reset()
         self.requested = options
         wanted = [feature for feature in FEATURES if options and feature.wanted(options)]
         self.patch(wanted)
