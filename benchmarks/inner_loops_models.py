@@ -123,12 +123,12 @@ def kalman_filter(seed: int = 0) -> pm.Model:
     return model
 
 
-def statespace(seed: int = 0) -> pm.Model:
+def statespace(seed: int = 0, steps: int = 100) -> pm.Model:
     """pymc-extras' Kalman filter, for a level with a slope."""
     from pymc_extras.statespace import structural
 
     rng = np.random.default_rng(seed)
-    y = np.cumsum(np.cumsum(rng.normal(0, 0.1, 100)) + rng.normal(0, 0.5, 100))
+    y = np.cumsum(np.cumsum(rng.normal(0, 0.1, steps)) + rng.normal(0, 0.5, steps))
     parts = structural.LevelTrend(order=2, innovations_order=2, name="trend")
     built = (parts + structural.MeasurementError(name="noise")).build(verbose=False)
     with pm.Model(coords=built.coords) as model:
@@ -136,7 +136,7 @@ def statespace(seed: int = 0) -> pm.Model:
         pm.Normal("initial_trend", shape=2)
         pm.Gamma("sigma_trend", 2, 5, shape=2)
         pm.Gamma("sigma_noise", 4, 4)
-        built.build_statespace_graph((y + rng.normal(size=100))[:, None])
+        built.build_statespace_graph((y + rng.normal(size=steps))[:, None])
     return model
 
 
@@ -173,7 +173,7 @@ def convolution(seed: int = 0) -> pm.Model:
 
 
 #: Each model, and the kind of state that its steps carry.
-MODELS: dict[str, tuple[Callable[[int], pm.Model], str]] = {
+MODELS: dict[str, tuple[Callable[..., pm.Model], str]] = {
     "GARCH": (garch, "scalar"),
     "ARMA": (arma, "scalar"),
     "ODE": (ode, "scalar"),

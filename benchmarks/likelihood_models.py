@@ -96,3 +96,16 @@ def model_of(name: str, rows: int, seed: int = 0) -> pm.Model:
     with pm.Model() as model:
         LIKELIHOODS[name](np.random.default_rng(seed), rows)
     return model
+
+
+def survey(seed: int = 0, with_groups: bool = False) -> pm.Model:
+    """A logistic regression on 10,000 answers, to which an edit adds group effects."""
+    rng = np.random.default_rng(seed)
+    design, group = rng.normal(size=(10_000, PREDICTORS)), rng.integers(GROUPS, size=10_000)
+    true = design @ np.linspace(-0.5, 0.5, PREDICTORS) + rng.normal(0, 0.4, GROUPS)[group]
+    with pm.Model() as model:
+        eta = pm.Normal("intercept", 0.0, 3.0) + design @ pm.Normal("slopes", shape=PREDICTORS)
+        if with_groups:
+            eta += pm.Normal("effects", 0.0, pm.HalfNormal("spread"), shape=GROUPS)[group]
+        pm.Bernoulli("y", logit_p=eta, observed=rng.logistic(true) > 0)
+    return model

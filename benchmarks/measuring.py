@@ -3,13 +3,15 @@
 import json
 import os
 import platform
+import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+ROOT = Path(__file__).parent.parent
 #: CPU time counts every thread, and idle BLAS threads spin.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -48,7 +50,7 @@ def in_new_process(module: str, *arguments: object, env: Mapping[str, str] | Non
     result = subprocess.run(
         [sys.executable, "-W", "ignore", "-m", module, *map(str, arguments)],
         env={**os.environ, **ONE_THREAD, "PYTENSOR_COMPAT": "0", **(env or {})},
-        cwd=Path(__file__).parent.parent,
+        cwd=ROOT,
         capture_output=True,
         text=True,
     )
@@ -67,3 +69,17 @@ def verdict(what: str, value: float, *, at_most: float | None = None, at_least: 
     met = value >= at_least if at_most is None else value <= at_most
     target = f"at least {at_least}" if at_most is None else f"at most {at_most}"
     print(f"{what:66} {value:9.2f}  ({target}{'' if met else ': MISSED'})", flush=True)
+
+
+def at_least(what: str, rows: Sequence[Mapping[str, float]], target: float) -> None:
+    """Print how many times sooner than stock we are, as a geometric mean."""
+    stock, ours = (statistics.geometric_mean(row[s] for row in rows) for s in ("stock", "ours"))
+    verdict(f"{what} (stock {stock:.3g} s, ours {ours:.3g} s)", stock / ours, at_least=target)
+
+
+def at_most(
+    what: str, rows: Sequence[Mapping[str, float]], limit: float, over: str = "stock"
+) -> None:
+    """Print our largest share of another side's time."""
+    worst = max(row["ours"] / row[over] for row in rows)
+    verdict(f"{what}, at worst, over {over}", worst, at_most=limit)

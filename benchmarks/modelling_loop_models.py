@@ -3,8 +3,6 @@
 Each builder takes the number of edits made so far. An edit keeps all that came before it.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 import pymc as pm
 from pytensor.tensor import TensorVariable
@@ -17,9 +15,9 @@ def _effects(name: str, size: int, centred: bool) -> TensorVariable:
     return scale * pm.Normal(name, shape=size)
 
 
-def wages(edits: int) -> pm.Model:
+def wages(edits: int, seed: int = 0) -> pm.Model:
     """Add a predictor, an interaction and a group effect; go robust; reparametrize."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     age, school = rng.normal(size=(2, 700))
     region = rng.integers(25, size=700)
     wage = rng.normal(1 + 0.3 * age + 0.5 * school + rng.normal(0, 0.4, 25)[region], 0.7)
@@ -82,6 +80,3 @@ def votes(edits: int) -> pm.Model:
         else:
             pm.Bernoulli("vote", logit_p=score, observed=vote)
     return model
-
-
-CHAINS: dict[str, Callable[[int], pm.Model]] = {"wages": wages, "visits": visits, "votes": votes}

@@ -1,15 +1,21 @@
-"""One measurement of `compile_once`, in a process of its own. It prints JSON."""
+"""One measurement, in a process of its own. It prints JSON.
+
+Its seconds are CPU time from just after the import of PyMC, or of the option "library".
+They include turning the shim on.
+"""
 
 import argparse
 import functools
+import importlib
 import json
+import pkgutil
 import time
 from collections.abc import Callable
 from typing import Any
 
 import pymc as pm
 
-START = time.process_time()
+Build = Callable[[], Any]
 
 
 def first_gradient(model: Any) -> Callable[[], Any]:
@@ -20,57 +26,58 @@ def first_gradient(model: Any) -> Callable[[], Any]:
     return functools.partial(function, *(point[v.name] for v in model.value_vars))
 
 
-def gradient(build: Callable[[], Any]) -> dict[str, Any]:
-    logp, slope = first_gradient(build())()
-    return {"seconds": time.process_time() - START, "values": [float(logp), *slope.tolist()]}
+def gradient(build: Build) -> dict[str, Any]:
+    logp, slopes = first_gradient(build())()
+    return {"values": [float(logp), *slopes.tolist()]}
 
 
-def fit(build: Callable[[], Any]) -> dict[str, Any]:
-    """With the default sampler, which is nutpie from PyMC 6 on."""
-    with build():
-        pm.sample_prior_predictive(200, random_seed=1)
-        trace = pm.sample(
-            500,
-            tune=500,
-            chains=2,
-            cores=1,
-            random_seed=1,
-            progressbar=False,
-            compute_convergence_checks=False,
-        )
-        pm.sample_posterior_predictive(trace, random_seed=1, progressbar=False)
-        pm.compute_log_likelihood(trace, progressbar=False)
-    return {"seconds": time.process_time() - START}
+def sample(build: Build) -> dict[str, Any]:
+    """With every default, but for the seed and the progress bar."""
+    pm.sample(model=build(), random_seed=1, progressbar=False)
+    return {}
 
 
-def calls(build: Callable[..., Any]) -> dict[str, Any]:
+def start_sampling(build: Build) -> dict[str, Any]:
+    """Compiles all that `sample` does."""
+    pm.sample(1, tune=1, model=build(), progressbar=False, compute_convergence_checks=False)
+    return {}
+
+
+def calls(build: Build) -> dict[str, Any]:
     import pytensor_compat as pc
     from benchmarks.measuring import per_call
 
     ours = first_gradient(build())
     ours()
     pc.uninstall()
-    return per_call(
-        ours=ours, stock=first_gradient(build()), data=first_gradient(build(shared=True))
-    )
+    return {"calls": per_call(ours=ours, stock=first_gradient(build()))}
+
+
+def warm(build: Build) -> dict[str, Any]:
+    from pytensor_compat.kernels import warming
+
+    warming.warm(iter)
+    return {}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    for name in ("task", "model", "side", "cache", "options"):
+    for name in ("task", "builder", "options", "side", "cache"):
         parser.add_argument(name)
-    given = parser.parse_args()
+    given, counts = parser.parse_args(), {}
+    options = json.loads(given.options)
+    importlib.import_module(options.pop("library", "pymc"))
+    start = time.process_time()
     if given.side == "ours":
-        import pytensor_compat
+        import pytensor_compat as pc
 
-        pytensor_compat.install(cache=given.cache)
-    from benchmarks.models import MODELS, OTHERS
-
-    options = {**json.loads(given.options), "shared": given.side == "data"}
-    build = functools.partial({**MODELS, **OTHERS}[given.model], **options)
-    tasks = {task.__name__: task for task in (gradient, fit, calls)}
+        pc.install(cache=given.cache)
+    tasks = {task.__name__: task for task in (gradient, sample, start_sampling, calls, warm)}
+    build = functools.partial(pkgutil.resolve_name(given.builder), **options)
     result = tasks[given.task](build)
-    print(json.dumps({k: v if k == "values" else float(f"{v:.3g}") for k, v in result.items()}))
+    if given.side == "ours":
+        counts = {"pieces compiled": pc.cache_info().piece_misses}
+    print(json.dumps({"seconds": time.process_time() - start, **counts, **result}))
 
 
 if __name__ == "__main__":
