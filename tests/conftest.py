@@ -60,3 +60,19 @@ def register():
     del optdb.__position__["test_rewrite"]
     for members in optdb.__db__.values():
         members.discard(rewriter)
+
+
+@pytest.fixture(params=["stock", "ours"])
+def side(request):
+    """Runs a test on stock too, as its control."""
+    if request.param == "ours":
+        pc.install()
+    return request.param
+
+
+@pytest.fixture
+def no_numba_nodes(monkeypatch):
+    """A node that is left to Numba then fails its kernel."""
+    from pytensor_compat.kernels.pieces import Library
+
+    monkeypatch.delattr(Library, "node")

@@ -91,9 +91,9 @@ def test_machine_code_that_is_half_loaded_cannot_end_the_process(folder, meanwhi
     "lock",
     [
         "pytensor_compat.cache.memory:entries._lock",
-        "pytensor_compat.cache.report:history.lock",
+        "pytensor_compat.cache.report:history._lock",
         "pytensor_compat.collector:_lock",
-        "pytensor_compat.parameters.scalars:_formulas._lock",
+        "pytensor_compat.shim.verifying:turn",
         "pytensor_compat.shim.switch:_shim.lock",
         "frozen_graph.interning:_lock",
     ],
@@ -101,10 +101,10 @@ def test_machine_code_that_is_half_loaded_cannot_end_the_process(folder, meanwhi
 def test_a_child_compiles_though_a_thread_held_a_lock_at_the_fork(folder, lock):
     pc.install(cache=folder)
     fit(0)
-    held, forked = threading.Event(), threading.Event()
+    held, forked, lock = threading.Event(), threading.Event(), pkgutil.resolve_name(lock)
 
     def hold():
-        with pkgutil.resolve_name(lock):
+        with lock:
             held.set()
             forked.wait(2)  # A fork may also wait for the lock.
 
@@ -125,13 +125,14 @@ def test_a_child_compiles_though_a_thread_held_a_lock_at_the_fork(folder, lock):
 def test_a_writer_stopped_at_any_line_leaves_the_cache_sound(tmp_path, how):
     code = """
         import itertools, os, signal, sys
-        from pytensor_compat.cache import store, usage
+        from pytensor_compat.cache import memory, store, usage
         signal.signal(signal.SIGINT, signal.default_int_handler)
         usage._MERGED_EVERY_BYTES, names = 1, [f"{n:064x}.graph" for n in range(3)]
 
         def write(folder):
             folder.write(names[2], b"new" * 10**4)
-            usage.log(folder, usage.Usage("model", hits=1))
+            memory.use_store(folder)
+            usage.log(usage.Usage("model", hits=1, entries={"0"}))
 
         for stop in itertools.count():
             folder, lines = store.Store(f"{sys.argv[1]}/{stop}"), itertools.count()

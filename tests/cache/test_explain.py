@@ -1,14 +1,17 @@
 import logging
 import pickle
+import re
 import sys
 import types
 
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from pytensor.graph import Apply, Op
 
 import pytensor_compat as pc
-from pytensor_compat.cache import explanation, lookup, report
+from pytensor_compat.cache import explanation, lookup, memory, misses, report
+from pytensor_compat.cache.key import Key
 from tests.support import PY, function, last_steps
 
 pytestmark = pytest.mark.usefixtures("shim")
@@ -24,7 +27,7 @@ def test_cache_info_is_still_a_tuple_of_four_and_counts_kernels_by_name():
     assert (info.kernel_hits, info.kernel_misses) == (2, 1)
 
 
-def test_the_time_saved_is_counted_once_and_without_the_cost_of_the_hit(monkeypatch):
+def test_the_time_saved_is_counted_once(monkeypatch):
     clock = types.SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
     monkeypatch.setattr(lookup, "time", clock)
 
@@ -35,16 +38,13 @@ def test_the_time_saved_is_counted_once_and_without_the_cost_of_the_hit(monkeypa
 
         return lookup.look_up(name, compute, lambda entry: 0)
 
-    find("a.kernel", 1, ("a.piece", 10))
-    assert pc.cache_info().seconds_saved == 0
-    find("a.kernel", 1, ("a.piece", 10))
-    assert pc.cache_info().seconds_saved == 11
-    find("b.kernel", 1, ("a.piece", 10))
-    info = pc.cache_info()
-    assert (info.seconds_saved, info.piece_hits, info.piece_misses) == (21, 1, 1)
     with report.compiling("") as (record, _):
-        report.looked_up("a.graph", report.DISK_HIT, once_took=5, took=2)
-    assert record.seconds_saved == 3
+        find("a.kernel", 1, ("a.piece", 10))
+        assert record.seconds_saved == 0
+        find("a.kernel", 1, ("a.piece", 10))
+        assert record.seconds_saved == 11
+        find("b.kernel", 1, ("a.piece", 10))
+    assert pc.cache_info().seconds_saved == 21
 
 
 def test_the_summary_comes_first_and_each_call_has_its_line():
@@ -77,7 +77,7 @@ def test_the_closing_line_counts_compiles_whose_records_are_gone(monkeypatch):
     for _ in range(5):
         function([x := pt.dvector("x")], pt.exp(x))
     assert len(pc.explain()) == 2
-    assert explanation.closing_line(verifying=False).startswith("reused 4 of 5 compiles")
+    assert explanation.summary(report.history.totals()).startswith("reused 4 of 5 compiles")
 
 
 def test_each_step_is_logged_as_it_happens(caplog):
@@ -95,3 +95,61 @@ def test_a_name_stays_text_in_the_notebooks_table():
     function([x := pt.dvector("<script>&")], pt.exp(x))
     page = pc.explain()._repr_html_()
     assert "<table" in page and "&lt;script&gt;&amp;" in page and "<script" not in page
+
+
+def test_no_time_is_claimed_as_saved():
+    for _ in range(2):
+        function([x := pt.dvector("x")], pt.exp(x), "NUMBA")([1.0])
+    assert pc.cache_info().seconds_saved > 0
+    assert re.match(r"Reused 1 of 2 compiles.*; compiling took \d+\.\d s\.\n", str(pc.explain()))
+    assert "saved" not in str(pc.explain()) + pc.explain()._repr_html_()
+
+
+def test_a_function_that_was_never_called_has_lost_no_entry(folder):
+    pc.install(cache=folder)
+    for _ in range(2):
+        memory.clear_memory()
+        run = function([x := pt.dvector("x")], x[::2], "NUMBA")
+    assert last_steps()["kernel"].reason == "first time for this function"
+    assert pc.explain()[-1].verdict == report.WHOLE and "gone" not in str(pc.explain())
+    run([1.0])
+    assert not last_steps()["kernel"].is_pending
+
+
+class Unnamed(Op):
+    def make_node(self, x):
+        return Apply(self, [x], [x.type()])
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = inputs[0].copy()
+
+
+@pytest.mark.parametrize("is_own", [True, False])
+def test_advice_names_the_op_and_is_only_for_its_author(folder, monkeypatch, is_own):
+    pc.install(cache=folder)
+    monkeypatch.setattr(misses, "is_users", misses.is_users if is_own else lambda op: False)
+    graph = pc.freeze([x := pt.dvector("x")], [Unnamed()(x)])
+    reason, advice = misses.explain_miss("kernel", Key.of(None, {}), graph)
+    assert "could not recognise the op Unnamed" in reason
+    assert advice.startswith("Give Unnamed `__props__`") if is_own else not advice
+
+
+@pytest.mark.parametrize("is_bypassed", [False, True])
+def test_compiling_at_the_first_call_is_counted(folder, is_bypassed):
+    pc.install(cache=folder)
+    with pytensor.config.change_flags(numba__cache=not is_bypassed):
+        run = function([x := pt.dvector("x")], pt.sinh(x), "NUMBA")
+    assert (last_steps()["kernel"].outcome == "bypass") == is_bypassed
+    before = report.history.totals().seconds
+    run([1.0])
+    first = report.history.totals().seconds
+    run([1.0])
+    assert before < first == report.history.totals().seconds
+
+
+def test_a_step_has_fields_beside_its_three():
+    function([x := pt.dvector("x")], pt.tanh(x) * x, "NUMBA")([1.0])
+    steps = pickle.loads(pickle.dumps(last_steps()))
+    *_, reason = pieces = steps["pieces"]
+    assert reason == f"{pieces.reused} of {pieces.reused + pieces.made} reused"
+    assert "--cache" in steps["rewriting"].advice

@@ -125,7 +125,7 @@ def test_a_generators_seed(mode):
 
 def test_a_config_flag():
     x = pt.dvector("x")
-    function([x], pt.exp(x), "NUMBA")
+    function([x], pt.exp(x), "NUMBA")([1.0])
     with pytensor.config.change_flags(numba__fastmath=False):
         function([x], pt.exp(x), "NUMBA")
     assert all("config (numba__fastmath)" in step.reason for step in last_steps().values())

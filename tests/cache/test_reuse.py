@@ -87,10 +87,10 @@ def test_an_edited_model_pays_only_for_the_body_that_changed():
 
 def test_a_miss_names_what_differed_and_the_seconds_include_numbas():
     x = pt.dvector("x")
-    function([x], pt.exp(x) ** 17.0)
-    function([x], pt.exp(x) ** 19.0)
+    function([x], pt.exp(x) ** 17.5)
+    function([x], pt.exp(x) ** 19.5)
     assert re.search(r"the constant \[?19\.", last_steps()["rewriting"].reason)
-    function([x], pt.tanh(x) ** 19.0)
+    function([x], pt.tanh(x) ** 19.5)
     assert "the op Tanh" in last_steps()["rewriting"].reason
     function([x], x + 1, "NUMBA", name="a\nb")([1.0])
     assert {"rewriting", "linking", "Numba"} <= set(pc.explain()[-1].seconds)
@@ -132,9 +132,9 @@ def test_threads_get_their_own_results():
 
 
 def test_memory_stays_bounded_over_1000_compiles():
-    x, mode, counts = pt.dvector("x"), Mode("py", "merge"), []
+    x, mode, counts = pt.dscalar("x"), Mode("py", "merge"), []
     for number in range(1000):
-        pytensor.function([x], x ** np.float64(number), mode=mode)
+        pytensor.function([x], x ** np.float64(number + 0.5), mode=mode)
         if number in (599, 999):
             gc.collect()
             counts.append((live_count(), len(gc.get_objects())))

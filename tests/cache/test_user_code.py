@@ -81,11 +81,14 @@ def test_a_users_rewrite_sees_the_real_data_and_lengths(shim, position):
 
 def test_a_users_scalar_op_is_fused_anew_each_time(shim):
     class Shift(ps.UnaryScalarOp):
+        def output_types(self, types):
+            return types
+
         def impl(self, x):
             return x + FACTOR
 
     x = pt.dscalar("x")
-    assert function([x], pt.exp(Elemwise(Shift(ps.same_out))(x)))(-2.0) == 1
+    assert function([x], pt.exp(Elemwise(Shift())(x)))(-2.0) == 1
     assert "your own code" in last_steps()["rewriting"].reason
 
 

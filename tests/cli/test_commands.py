@@ -1,3 +1,4 @@
+import importlib.metadata
 import re
 
 import pytensor
@@ -17,7 +18,7 @@ def test_the_version(capsys):
     with pytest.raises(SystemExit) as stopped:
         main(["--version"])
     assert (stopped.value.code, capsys.readouterr().out) == (0, f"frozen-graph {pc.__version__}\n")
-    assert f'version = "{pc.__version__}"' in (ROOT / "pyproject.toml").read_text()
+    assert pc.__version__ == importlib.metadata.version("frozen-graph")
 
 
 def test_help_names_every_command_and_variable(capsys):
@@ -50,11 +51,12 @@ def test_info_adds_up_runs(folder, capsys):
             function([x], pt.exp(x))
     assert main(["cache", "info", "--cache-dir", str(folder)]) == 0
     shown = capsys.readouterr().out
-    assert "hits:    2 (67%)\nmisses:  1\n" in shown and "(1 graphs" in shown
+    assert "reused: 2 of 3 steps of compiling" in shown and "files:  2 of at most" in shown
+    assert not re.search("saved|keys|entries", shown)
     assert re.search(r"size: +0\.\d\d MB of at most 2,000 MB", shown)
 
 
-def test_warming_shows_its_progress_and_claims_no_time_saved(folder, capsys, monkeypatch):
+def test_warming_shows_its_progress_and_counts_as_no_use(folder, capsys, monkeypatch):
     def warm_a_little(progress):
         for _ in progress([1, 2]):
             function([x := pt.dvector("x")], pt.exp(x))
@@ -62,34 +64,35 @@ def test_warming_shows_its_progress_and_claims_no_time_saved(folder, capsys, mon
     monkeypatch.setattr("pytensor_compat.kernels.warming.warm", warm_a_little)
     assert main(["cache", "warm", "--cache-dir", str(folder)]) == 0
     shown = capsys.readouterr()
-    assert "100%" in shown.err and shown.out.startswith("added 2 entries")
+    assert "100%" in shown.err and shown.out.startswith("added 2 files")
     assert usage.by_model(Store(folder)) == [] and not pc.is_installed()
 
 
-def test_one_model_is_cleared_and_the_totals_stay(folder, capsys):
-    store, names = Store(folder), {"one": "1" * 64 + ".graph", "two": "2" * 64 + ".graph"}
-    for model, name in names.items():
-        store.write(name, b"")
-        usage.log(
-            store, usage.Usage(model, "\x1b[2Jfit.py:3", 2, 1e9, 5, 1, 10, {usage.short(name)})
-        )
+@pytest.mark.parametrize("name", ["one.py", "one.py:3", "one"], ids=["script", "line", "ID"])
+def test_one_model_is_cleared_and_the_totals_stay(folder, capsys, name):
+    store, names = Store(folder), {"one": "1" * 64 + ".graph", "\x1b[2Jtwo": "2" * 64 + ".graph"}
+    memory.use_store(store)
+    for model, entry in names.items():
+        store.write(entry, b"")
+        usage.log(usage.Usage(model, f"{model}.py:3", 2, 1e9, 5, 1, {usage.short(entry)}))
     here = ["--cache-dir", str(folder)]
-    assert main(["cache", "clear", "--model", "three", *here]) == 2
-    assert main(["cache", "clear", "--model", "one", *here]) == 0
-    assert [file.path.name for file in store.files()] == [names["two"]]
+    assert main(["cache", "clear", "--model", "three.py", *here]) == 2
+    assert main(["cache", "clear", "--model", name, *here]) == 0
+    assert [file.path.name for file in store.files()] == ["2" * 64 + ".graph"]
     capsys.readouterr()
     main(["cache", "info", *here])
     shown = capsys.readouterr().out
-    assert "hits:    10" in shown and "about 20 s" in shown and "\none " not in shown
-    assert re.search(r"\ntwo +\?\[2Jfit.py:3 .* 2 +5 +1 +10 s", shown)
+    assert "reused: 10 of 12" in shown and "one.py" not in shown
+    assert re.search(r"\n\?\[2Jtwo.py:3 +2 +2001-09-0.* 5 of 6 ", shown)
 
 
 def test_the_log_stays_short_and_survives_damage(folder, monkeypatch):
     monkeypatch.setattr(usage, "_MERGED_EVERY_BYTES", 2000)
     folder.mkdir(mode=0o700)
     (folder / usage.FILE).write_bytes(b'\xff\n[]\n{"hits": "x"}\n{"model": "cut sh')
+    memory.use_store(Store(folder))
     for _ in range(100):
-        usage.log(Store(folder), usage.Usage("one", hits=1))
+        usage.log(usage.Usage("one", hits=1, entries={"1"}))
     assert usage.by_model(Store(folder))[0].hits == 100
     assert (folder / usage.FILE).stat().st_size < 2000
 

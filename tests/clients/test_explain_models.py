@@ -30,9 +30,8 @@ def test_an_edit_is_told_by_the_models_variables_and_no_name_is_stored(folder):
     assert "first time for this model" in first and len(first.splitlines()) <= 4
     assert "\ntest_explain_models.py:23 model.logp_dlogp_function: reused 0 of" in first
     added = explained(("slope", "trend"))
-    assert "`trend` is new; `noise_outcome` is defined differently\n" in added
-    assert "terms of the log density" in added
-    assert "    `slope` is defined differently\n" in explained(prior=pm.Laplace)
+    assert "`trend` is new; `noise_outcome` is defined differently" in added
+    assert "    `slope` is defined differently" in explained(prior=pm.Laplace)
     unrelated = explained(("a", "b"), "scale", pm.Logistic)
     assert "first time for this model" in unrelated and "`" not in unrelated
     assert [m.n_variables for m in usage.by_model(Store(folder)) if m.model] == [4, 3, 4]

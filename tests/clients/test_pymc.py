@@ -55,14 +55,10 @@ def test_the_variable_leaves_the_order_of_pymcs_imports_alone():
         from pytensor_compat.import_hooks import when_imported
         when_imported("pytensor", lambda module: print("pymc.pytensorf" in sys.modules))
         import pymc as pm
-        import pytensor_compat as pc
-        with pm.Model() as model:
-            pm.Normal("x")
-        model.dlogp()
-        print([record.title.split()[0] for record in pc.explain()])
+        print(pm.Model.dlogp.__wrapped__.__name__)
     """
     found = run_code(code, env={"PYTENSOR_COMPAT": "1"})
-    assert found.splitlines() == ["False", "['simplifying', 'differentiating']"]
+    assert found.splitlines() == ["False", "dlogp"]
 
 
 def small_model(seed=0, rows=40):

@@ -9,6 +9,7 @@ their own, so that a crash is reported and the search goes on. The exit status i
 """
 
 import argparse
+import contextlib
 import copy
 import faulthandler
 import gc
@@ -21,6 +22,7 @@ import time
 import warnings
 from collections import Counter
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytensor
@@ -31,6 +33,7 @@ from pytensor.link.basic import PerformLinker
 
 import pytensor_compat as pc
 from pytensor_compat.kernels.linking import BoundKernel
+from pytensor_compat.shim import inner_graphs
 from tests.kernels import differential_graphs as graphs
 from tests.support import PY, ROOT, last_steps
 
@@ -173,14 +176,28 @@ def by_python(fgraph, values, layouts):
     return found, bool(divisions)
 
 
+@contextlib.contextmanager
+def before_linking():
+    """Before 3.1, linking gives inner graphs in-place ops, which Python's linker refuses."""
+    clones, rewrite_all = {}, inner_graphs.rewrite_all
+
+    def cloning(fgraph):
+        clones[fgraph] = fgraph.clone()
+        rewrite_all(fgraph)
+
+    with mock.patch.object(inner_graphs, "rewrite_all", cloning):
+        yield clones
+
+
 def judge(seed, family, always_numba=False, show=False, begin=lambda stage: None):
     """The verdict on one graph, and its details. ``begin`` is told of each stage."""
     begin("building and rewriting")
     try:
         case = graphs.case(seed, family)
-        compiled = pytensor.function(
-            case.inputs, case.outputs, "NUMBA", case.updates, on_unused_input="ignore"
-        )
+        with before_linking() as unlinked:
+            compiled = pytensor.function(
+                case.inputs, case.outputs, "NUMBA", case.updates, on_unused_input="ignore"
+            )
     except Exception as error:
         return "PyTensor does not build it", f"{error!r:.300}"
     fgraph, kernel = compiled.maker.fgraph, compiled.vm.jit_fn
@@ -210,7 +227,7 @@ def judge(seed, family, always_numba=False, show=False, begin=lambda stage: None
         return FAULT, found
 
     begin("the Python linker")
-    python, has_divided_by_zero = by_python(fgraph, values, layouts)
+    python, has_divided_by_zero = by_python(unlinked.get(fgraph, fgraph), values, layouts)
     from_python = difference(ours, python, tolerance)
     if not (from_python or has_divided_by_zero or always_numba):
         return AGREES, type(ours.error).__name__ if ours.error else ""

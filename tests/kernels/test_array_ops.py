@@ -12,6 +12,7 @@ from pytensor.compile.mode import Mode
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.tensor.blas import BatchedDot
 from pytensor.tensor.rewriting.basic import constant_folding
+from pytensor.tensor.rewriting.blockwise import local_useless_unbatched_blockwise
 from pytensor.tensor.signal.conv import Convolve1d
 
 import pytensor_compat as pc
@@ -19,7 +20,7 @@ from pytensor_compat.kernels.pieces import Library
 from tests.kernels.test_same_as_numba import AS_WRITTEN, LAYOUTS, assert_is_ours
 
 #: Before 3.0, even a constant slice is made by a node.
-UNREWRITTEN = Mode("numba", in2out(constant_folding))
+UNREWRITTEN = Mode("numba", in2out(constant_folding, local_useless_unbatched_blockwise))
 T, M, V, J = pt.dtensor3("t"), pt.dmatrix("m"), pt.dvector("v"), pt.lvector("j")
 B, N = pt.dmatrix("b"), pt.lscalars(3)
 RNG = np.random.default_rng(0)
@@ -141,7 +142,7 @@ ERRORS = {
     "an update's index": (lambda: V[J[0] + 1].set(0), IndexError),
     "a scatter": (lambda: V[J].inc(V), ValueError),
     "two indices": (lambda: M[J, J[:3]], ValueError),
-    "a product": (lambda: M @ M, ValueError),
+    "a product": (lambda: pt.dot(M, M), ValueError),
     "a factor": (lambda: pt.linalg.cholesky(M), np.linalg.LinAlgError),
     "a system": (lambda: pt.linalg.solve_triangular(M[:3], M), np.linalg.LinAlgError),
 }

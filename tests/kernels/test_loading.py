@@ -91,13 +91,13 @@ def test_the_package_states_the_oldest_releases():
 
 def test_missing_metadata_stops_nothing():
     code = """
-        import importlib.metadata as metadata
+        import importlib.metadata as metadata, pytensor, pytensor.tensor as pt
 
         def missing(name):
             raise metadata.PackageNotFoundError(name)
 
         metadata.Distribution.from_name = missing
-        import pytensor, pytensor.tensor as pt, pytensor_compat as pc, pytensor_compat.cli.checking
+        import pytensor_compat as pc, pytensor_compat.cli.checking
         pc.install()
         x = pt.dscalar()
         print(pytensor.function([x], x * 2, mode="NUMBA")(2.0), pc.cache_info().kernel_misses)

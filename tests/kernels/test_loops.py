@@ -11,8 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pytensor.compile.mode import Mode
 
 import pytensor_compat as pc
-from pytensor_compat.kernels.pieces import Library
-from pytensor_compat.upstream import numba_backend
+from pytensor_compat.upstream import numba_runtime
 from tests.support import PY, last_steps
 
 LENGTHS = (0, 1, 3, 7, 8, 9, 16, 17, 31, 33, 70)
@@ -30,12 +29,6 @@ def by_python(inputs, outputs):
 
 def assert_is_ours():
     assert last_steps()["kernel"].outcome != "bypass", pc.explain()[-1]
-
-
-@pytest.fixture
-def no_numba_nodes(monkeypatch):
-    """A node that is left to Numba then fails the kernel."""
-    monkeypatch.delattr(Library, "node")
 
 
 GRAPHS = {
@@ -126,10 +119,24 @@ def test_products_with_a_thin_matrix_give_the_graphs_values(name, shim):
             run(given[0][:-1], given[1])
 
 
-@pytest.mark.skipif(numba_backend.lanes() == 1, reason="this processor gets no lanes")
+@pytest.mark.skipif(numba_runtime.lanes() == 1, reason="this processor gets no lanes")
 def test_a_gradient_holds_its_design_matrix_once(shim):
     X = np.random.default_rng(0).normal(size=(50, 4))
     run = compiled([V], pt.grad(pt.softplus(X @ V).sum(), V))
     (stored,) = (value for value in run.vm.jit_fn.kernel.constants.values if value.ndim == 2)
     assert_array_equal(stored, X)
     assert_array_equal(pickle.loads(pickle.dumps(run.vm.jit_fn))(X[0])[0], run(X[0]))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids=["C", "F", "strided"])
+def test_short_rows_and_long_ones_give_the_graphs_values(layout):
+    e = pt.exp(M * V + M.max(1, keepdims=True))
+    outputs = [e / e.sum(1, keepdims=True), (e * M).sum(0), (e * V).sum(), M[:, 1:].inc(e[:, :-1])]
+    expected = by_python([M, V], outputs)
+    pc.install()
+    run, rng = compiled([M, V], outputs), np.random.default_rng(0)
+    for shape in itertools.product((0, 1, 5, 32, 70), (1, 3, 31, 32, 33)):
+        given = rng.normal(size=shape), rng.normal(size=shape[1])
+        for found, right in zip(run(*map(layout, given)), expected(*given), strict=True):
+            assert_allclose(found, right, rtol=1e-11, strict=True)
+    assert_is_ours()

@@ -1,6 +1,5 @@
 """Whose memory a result is in, and how long that lasts. Where it can, stock is the control."""
 
-import contextlib
 import ctypes
 import gc
 
@@ -19,12 +18,6 @@ from pytensor_compat.kernels.body import offsets
 from pytensor_compat.upstream.numba_layout import MEMINFO, WORD, Kind
 
 pytestmark = pytest.mark.filterwarnings("ignore:Numba will use object mode")
-
-
-@pytest.fixture(params=[pytest.param("stock", marks=pytest.mark.slow), "ours"])
-def side(request):
-    with pc.installed() if request.param == "ours" else contextlib.nullcontext():
-        yield
 
 
 def function(*arguments, **options):

@@ -8,10 +8,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pytensor_compat as pc
-from pytensor_compat.upstream import numba_backend
+from pytensor_compat.upstream import numba_runtime
 from tests.support import last_steps
 
-pytestmark = pytest.mark.skipif(numba_backend.lanes() == 1, reason="this processor gets no lanes")
+pytestmark = pytest.mark.skipif(numba_runtime.lanes() == 1, reason="this processor gets no lanes")
 
 COUNT = 400
 TINY, HUGE = 5e-324, np.finfo(float).max

@@ -9,6 +9,7 @@ from pytensor.tensor.optimize import minimize
 
 import pytensor_compat as pc
 from pytensor_compat.cache import memory
+from pytensor_compat.upstream import lines
 from tests.clients.comparing import PY, draws, logp_and_gradient
 
 
@@ -86,7 +87,7 @@ def test_a_function(build, first, second, mode, folder):
 def regression(pm, rows=200, groups=10, scale=10):
     x, y = normal(2, rows)
     level = pm.Normal("level", 0, scale, shape=groups)
-    mean = level[np.arange(rows) % groups] + pm.Normal("slope", 0, 10) * x
+    mean = level[np.arange(rows) % groups] + pm.Normal("slope", 0, 7) * x
     pm.Normal("y", mean, pm.HalfNormal("noise", scale), observed=y)
 
 
@@ -154,7 +155,10 @@ def model_of(build, case):
 
 @pytest.mark.client
 @models
-def test_a_models_gradient(build, first, second, folder):
+def test_a_models_gradient(build, first, second, folder, request):
+    if build is gamma_prior and lines.HAS_OLD_REWRITES:
+        reason = "2.38 orders the terms of a sum differently for these two priors"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     refit(lambda case, mode: logp_and_gradient(model_of(build, case), mode), first, second, folder)
 
 
@@ -199,3 +203,12 @@ def test_bambis_automatic_priors_on_new_data(folder):
         return logp_and_gradient(model.backend.model, mode)
 
     refit(results, 40, 90, folder)
+
+
+@pytest.mark.client
+def test_two_priors_that_happen_to_be_equal_need_at_most_a_new_driver(folder):
+    pc.install(cache=folder)
+    logp_and_gradient(model_of(regression, {"scale": 10}), "NUMBA")
+    made = pc.cache_info().piece_misses
+    logp_and_gradient(model_of(regression, {"scale": 7}), "NUMBA")
+    assert pc.cache_info().piece_misses <= made + 1

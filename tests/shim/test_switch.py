@@ -27,7 +27,7 @@ def state():
                 if isinstance(value, type):
                     own = {k: v for k, v in vars(value).items() if hasattr(v, "__get__")}
                     found[name, key] = {k: id(v) for k, v in own.items()}
-                elif callable(value) or key == "_logger":
+                elif callable(value):
                     found[name, key] = (
                         id(value),
                         dict(vars(value).get("registry", {}))

@@ -3,10 +3,12 @@
 import numpy as np
 import pytensor.tensor as pt
 import pytest
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.rewriting.basic import node_rewriter, out2in
 from pytensor.raise_op import CheckAndRaise, assert_op
 
 import pytensor_compat as pc
+from pytensor_compat.ops.holding import holds_frozen
 from pytensor_compat.options import in_force
 from pytensor_compat.shim.verifying import VerificationError
 from tests.support import function
@@ -104,3 +106,20 @@ def test_a_wrong_nutpie_callback_is_caught(nutpie, monkeypatch):
     pc.install(verify=True)
     with pytest.raises(VerificationError, match="as its log density and gradient"):
         nutpie.compile_pymc_model(model())
+
+
+def test_the_reference_has_none_of_our_ops_or_patches(register):
+    seen = []
+
+    @node_rewriter([OpFromGraph])
+    def watch(fgraph, node):
+        seen.append((pc.is_installed(), holds_frozen(type(node.op))))
+
+    register(out2in(watch))
+    pc.install(verify=True)
+    x = pt.dscalar("x")
+    run = function([x], pc.OpFromGraph([x], [pt.sin(x)])(x))
+    assert set(seen) == {(True, True)}
+    seen.clear()
+    run(1.0)
+    assert set(seen) == {(False, False)} and pc.is_installed() and checked()

@@ -69,7 +69,6 @@ def test_installing_imports_neither_numba_nor_pymc():
         (gates.BLOCKWISE_SHAPES, "pytensor.tensor.blockwise:Blockwise", "_create_node_gufunc"),
         (gates.EXACT_CONSTANTS, "pytensor.tensor.variable", "TensorConstantSignature"),
         (gates.RANDOM_BATCHES, "pytensor.graph.replace", "_vectorize_node"),
-        (gates.REWRITING, "pytensor.graph.rewriting.basic", "_logger"),
     ],
     ids=lambda given: given if isinstance(given, str) else "",
 )
