@@ -75,5 +75,6 @@ def test_the_flags(folder, tmp_path):
     script.write_text("import pytensor.tensor as pt; print(pt.exp(0.0).eval(mode='FAST_COMPILE'))")
     flags = ["--cache", "--cache-dir", folder, "--late-folding", "--verify", "--explain"]
     assert python("-m", "pytensor_compat", "run", *flags, script).stdout == "1.0\n"
+    own = {"PYTENSOR_FLAGS": f"base_compiledir={tmp_path}"}  # Clearing empties that too.
     for command in ("info", "clear"):
-        python("-m", "pytensor_compat", "cache", command, "--cache-dir", folder)
+        python("-m", "pytensor_compat", "cache", command, "--cache-dir", folder, env=own)

@@ -107,8 +107,9 @@ def versions_of(sources: Sources) -> key.Parts:
 
 class KernelSpec(NamedTuple):
     graph: FrozenFunctionGraph
-    #: Of the arguments, and then of the constants.
-    kinds: tuple[Kind, ...]
+    #: The graph's inputs are both of these, but its machine code finds them in different places.
+    arguments: tuple[Kind, ...]
+    constants: tuple[Kind, ...]
     sources: Sources
     surroundings: key.Key
 
@@ -116,7 +117,7 @@ class KernelSpec(NamedTuple):
 #: What a whole function depends on.
 INGREDIENTS: dict[str, Callable[[KernelSpec], key.Parts]] = {
     "graph": lambda spec: {"digest": spec.graph.digest},
-    "arguments": lambda spec: {"memory layouts": spec.kinds},
+    "arguments": lambda spec: {"memory layouts": spec.arguments, "constants": spec.constants},
     "packages": lambda spec: versions_of(spec.sources),
     "config": lambda spec: spec.surroundings.ingredients["config"],
     "machine": lambda spec: spec.surroundings.ingredients["machine"],

@@ -84,8 +84,8 @@ class Kernel:
         sources = library.provenance.of_graph(self.graph)
         if sources.is_users:
             return None
-        kinds = (*signature, *self.constants.kinds)
-        spec = dependencies.KernelSpec(self.graph, kinds, sources, library.surroundings)
+        kinds = tuple(signature), tuple(self.constants.kinds)
+        spec = dependencies.KernelSpec(self.graph, *kinds, sources, library.surroundings)
         return key.Key.of(spec, dependencies.INGREDIENTS)
 
     def _look_up(

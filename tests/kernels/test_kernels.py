@@ -44,6 +44,17 @@ def test_few_rows_share_a_kernel_of_their_own():
     assert last_steps()["kernel"].outcome == "hit", pc.explain()[-1]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_constant_and_an_argument_in_its_place_get_kernels_of_their_own(order):
+    x, y, data = pt.dvector("x"), pt.dvector("y"), np.array([2.0, 5.0, 7.0])
+    calls = [
+        lambda: function([x], x - data, "NUMBA")(np.ones(3)),
+        lambda: function([x, y], x - y, "NUMBA")(np.ones(3), data),
+    ]
+    for call in calls[::order]:
+        assert_allclose(call(), 1 - data)
+
+
 def test_so_do_loops_and_batched_inner_graphs():
     a, v = pt.dscalar("a"), pt.dvector("v")
     for rows in (20, 300):

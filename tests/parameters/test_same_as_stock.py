@@ -252,11 +252,14 @@ def test_only_a_branch_that_may_not_run_is_spared_the_check_of_lengths(shim):
     assert result(lambda x: IfElse(1)(x[0] > 0, x.sum(), (x * rows).sum()), np.ones(7)) == 7
 
 
-def test_the_sign_of_a_quotient_survives_an_underflow(shim):
+def test_the_sign_of_a_quotient_that_underflows_is_stocks():
+    """The releases disagree on it, since 3.0 takes the signs of its parts."""
     at = np.repeat([-np.inf, -800, 1, np.inf], 3)
-    for scale in (1.5, -1.5):
-        found = result(lambda x, a=scale: pt.sign(a * (d / pt.exp(x)) / 2.5), at)
-        assert found.tolist() == [np.sign(scale)] * 9 + [0] * 3
+    builds = [lambda x, a=a: pt.sign(a * (d / pt.exp(x)) / 2.5) for a in (1.5, -1.5)]
+    expected = [result(build, at).tolist() for build in builds]
+    assert [signs[6] for signs in expected] == [1, -1]
+    pc.install()
+    assert [result(build, at).tolist() for build in builds] == expected
 
 
 @pytest.mark.parametrize(
