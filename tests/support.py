@@ -19,6 +19,7 @@ from pytensor.tensor.blockwise import Blockwise
 import pytensor_compat as pc
 from pytensor_compat.upstream.lines import LEGACY
 
+RELEASE = tuple(map(int, pytensor.__version__.split(".")[:2]))
 ROOT = Path(__file__).parent.parent
 PY = Mode(VMLinker(use_cloop=False, c_thunks=False), "fast_run")
 

@@ -12,7 +12,7 @@ from pytensor.compile.mode import Mode
 
 import pytensor_compat as pc
 from pytensor_compat.upstream import numba_runtime
-from tests.support import PY, last_steps
+from tests.support import PY, RELEASE, last_steps
 
 LENGTHS = (0, 1, 3, 7, 8, 9, 16, 17, 31, 33, 70)
 LAYOUTS = (np.asarray, np.asfortranarray, lambda array: np.repeat(array, 2, axis=-1)[..., ::2])
@@ -35,12 +35,17 @@ GRAPHS = {
     "totals": lambda: [(e := pt.exp(M * V)).sum(), e.sum(0), e.sum(1), (e > 1).all(1), e.prod(1)],
     "gathers": lambda: [pt.log1p(V[J] ** 2).sum(), pt.exp(M[:, J]) * V],
     "scatters": lambda: [V[J].inc(pt.exp(V)), V[J].set(pt.tanh(V)), M[:, J].inc(pt.exp(M))],
+    "scatters that all add": lambda: [V[J].inc(pt.exp(V)), V[J].inc(pt.tanh(V))],
+    "scatters that all set": lambda: [V[J].set(pt.exp(V)), M[:, J].set(pt.tanh(M))],
     "one scalar op among others": lambda: [pt.exp(pt.sin(V)) + J // 3, pt.gammaln(V * 3).sum()],
 }
 
 
 @pytest.mark.parametrize("name", GRAPHS)
-def test_every_length_and_layout_gives_the_graphs_values(name):
+def test_every_length_and_layout_gives_the_graphs_values(name, request):
+    if name == "scatters" and RELEASE == (3, 3):
+        reason = "stock 3.3 fuses a set and an increment by one index into two sets"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     expected = by_python([M, V, J], GRAPHS[name]())
     pc.install()
     run, rng = compiled([M, V, J], GRAPHS[name]()), np.random.default_rng(0)

@@ -9,8 +9,8 @@ from pytensor.tensor.optimize import minimize
 
 import pytensor_compat as pc
 from pytensor_compat.cache import memory
-from pytensor_compat.upstream import lines
 from tests.clients.comparing import PY, draws, logp_and_gradient
+from tests.support import RELEASE
 
 
 def work_done(seen):
@@ -156,8 +156,8 @@ def model_of(build, case):
 @pytest.mark.client
 @models
 def test_a_models_gradient(build, first, second, folder, request):
-    if build is gamma_prior and lines.HAS_OLD_REWRITES:
-        reason = "2.38 orders the terms of a sum differently for these two priors"
+    if build is gamma_prior and RELEASE < (3, 4):
+        reason = "before 3.4, stock orders the terms of a sum differently for these two priors"
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     refit(lambda case, mode: logp_and_gradient(model_of(build, case), mode), first, second, folder)
 
