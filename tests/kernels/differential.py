@@ -4,8 +4,9 @@
     python -m tests.kernels.differential --seed 17 --count 1 --family scan --show
 
 Graphs are numbered from ``--seed`` on. Stock's Numba code is slow to compile, so the Python
-linker judges first, and Numba is asked where the two disagree. The graphs run in a process of
-their own, so that a crash is reported and the search goes on. The exit status is 1 on a fault.
+linker judges first, and Numba is asked where the two disagree. Where stock's two linkers disagree
+with each other as well, the graph without rewriting decides. The graphs run in a process of their
+own, so that a crash is reported and the search goes on. The exit status is 1 on a fault.
 """
 
 import argparse
@@ -39,6 +40,7 @@ from tests.support import PY, ROOT, last_steps
 
 AGREES, FAULT = "agrees with the Python linker", "FAULT"
 AGREES_WITH_NUMBA = "agrees with stock's Numba code"
+AGREES_AS_WRITTEN = "agrees with the graph as written, and stock's linkers do not"
 OURS = "our kernel"
 SECONDS_FOR_ONE_GRAPH = 900
 #: Elements on each side of an argument, which nothing may write to.
@@ -115,14 +117,21 @@ def unequal(ours, theirs, tolerance):
     return f"{ours[at]} for {theirs[at]} at {at}, and {np.sum(~close) - 1} more of {ours.size}"
 
 
-def difference(ours, theirs, tolerance):
+def destroyed(fgraph):
+    """The positions of the arguments that a graph may overwrite."""
+    destroyers = getattr(fgraph, "destroyers", lambda given: ())
+    return {i for i, given in enumerate(fgraph.inputs) if destroyers(given)}
+
+
+def difference(ours, theirs, tolerance, given_up=frozenset()):
+    """An argument that is ``given_up`` to the graph may hold a result, or may be left alone."""
     if ours.error or theirs.error:
         same = type(ours.error) is type(theirs.error)
         return None if same else f"the error {ours.error!r:.300} for {theirs.error!r:.300}"
     for i, pair in enumerate(zip(ours.results, theirs.results, strict=True)):
         if found := unequal(*pair, tolerance):
             return f"result {i} is {found}"
-    if ours.aliases != theirs.aliases:
+    if {i for _, i in ours.aliases ^ theirs.aliases} - given_up:
         return f"(result, argument) share memory: {set(ours.aliases)} for {set(theirs.aliases)}"
     return None
 
@@ -136,9 +145,8 @@ def live_allocations():
 
 def misbehaviour(function, fgraph, values, layouts, first, results):
     """What is wrong with a call that gave results, whatever the right numbers are."""
-    for i in first.changed:
-        if not (hasattr(fgraph, "destroyers") and fgraph.destroyers(fgraph.inputs[i])):
-            return f"argument {i} was overwritten"
+    for i in first.changed - destroyed(fgraph):
+        return f"argument {i} was overwritten"
     arrays = [result for result in results if isinstance(result, np.ndarray)]
     arrays = [array for array in arrays if array.flags.writeable]
     for array in arrays:
@@ -174,6 +182,14 @@ def by_python(fgraph, values, layouts):
         with np.errstate(divide="call", call=lambda kind, flag: divisions.append(kind)):
             found = call(lambda *given: python_linked(fgraph)(*given), values, layouts)[0]
     return found, bool(divisions)
+
+
+def as_written(case):
+    """The outputs that Python computes for a graph without any rewriting, inside its ops too."""
+    with pytensor.config.change_flags(mode=Mode(PY.linker, None)):
+        function = pytensor.function(case.inputs, case.outputs, on_unused_input="ignore")
+        values = [case.values[given.variable] for given in case.inputs]
+        return call(function, values, ["C"] * len(values))[0]
 
 
 @contextlib.contextmanager
@@ -228,18 +244,27 @@ def judge(seed, family, always_numba=False, show=False, begin=lambda stage: None
 
     begin("the Python linker")
     python, has_divided_by_zero = by_python(unlinked.get(fgraph, fgraph), values, layouts)
-    from_python = difference(ours, python, tolerance)
+    from_python = difference(ours, python, tolerance, destroyed(fgraph))
     if not (from_python or has_divided_by_zero or always_numba):
         return AGREES, type(ours.error).__name__ if ours.error else ""
 
     begin("stock's Numba code")
     numba = call(lambda *given: kernel.kernel.stock(*given), values, layouts)[0]
-    from_numba = difference(ours, numba, tolerance)
+    from_numba = difference(ours, numba, tolerance, destroyed(fgraph))
     if not from_numba:
         return AGREES_WITH_NUMBA, f"against Python, {from_python}" if from_python else ""
     if not from_python and not isinstance(numba.error, ZeroDivisionError):
         return AGREES, f"against Numba, {from_numba}"
-    return FAULT, f"against Numba, {from_numba}; against Python, {from_python}"
+    details = f"against Numba, {from_numba}; against Python, {from_python}"
+    if difference(python, numba, tolerance) or (python.error and not ours.error):
+        begin("the graph as written")
+        # Built anew, since stock's nested Scans may have overwritten a constant.
+        written = as_written(graphs.case(seed, family))._replace(aliases=ours.aliases)
+        outputs = ours._replace(results=ours.results[: len(case.outputs)])
+        if not (from_written := difference(outputs, written, tolerance)):
+            return AGREES_AS_WRITTEN, details
+        details += f"; as written, {from_written}"
+    return FAULT, details
 
 
 def work(options):
