@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from pymc.blocking import DictToArrayBijection
+from pymc.model.transform.optimization import freeze_dims_and_data
 
 import pytensor_compat as pc
 from benchmarks.measuring import per_call
@@ -15,6 +16,8 @@ from benchmarks.measuring import per_call
 
 def gradient(model: Any, side: str) -> Callable[[], Any]:
     """``side`` is "stock", "ours" or "JAX". The point is near the model's initial one."""
+    if side == "JAX":  # It needs every length to be a constant.
+        model = freeze_dims_and_data(model)
     point = model.initial_point(0)
     flat = DictToArrayBijection.map({v.name: point[v.name] for v in model.value_vars}).data
     flat = flat + np.random.default_rng(0).normal(0, 0.1, len(flat))

@@ -10,6 +10,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from pytensor_compat.collector import collecting_less
+
 if TYPE_CHECKING:
     from importlib.abc import Loader
 
@@ -28,7 +30,8 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__ is not None
         module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
+        with collecting_less():  # With ArviZ, importing nutpie is a third of a refit.
+            self._loader.exec_module(module)
         for callback in _finder.take(module.__name__):
             callback(module)
 

@@ -40,7 +40,8 @@ class Constants:
         self.kinds, self.values = tuple(kinds), []
         for value, kind in zip(values, kinds, strict=True):
             order: Literal["C", "F"] = "F" if kind.layout == "F" else "C"
-            array = np.require(np.asarray(value), kind.dtype, (order, "A"))
+            array = np.require(np.asarray(value), kind.dtype, "A")
+            array = array if kind.layout == "A" else np.asarray(array, order=order)
             array = array.copy(order) if array.nbytes <= _COPIED_UP_TO else array.view()
             array.flags.writeable = False
             self.values.append(array)
@@ -63,15 +64,17 @@ class Constants:
                 (meminfo, reference), parent = numba_runtime.reference_to(array), id(array)
                 kept.append(reference)
             words += (meminfo, parent, array.size, array.itemsize, array.ctypes.data)
-            words += (*array.shape, *_dense_strides(array, kind))
+            words += (*array.shape, *_strides(array, kind))
         return words, kept
 
     def __reduce__(self) -> tuple[object, ...]:
         return Constants, (self.values, self.kinds)  # A pickle forgets that an array is read-only.
 
 
-def _dense_strides(array: np.ndarray, kind: Kind) -> list[int]:
+def _strides(array: np.ndarray, kind: Kind) -> Sequence[int]:
     """NumPy allows any stride along an axis of length 1, and BLAS does not."""
+    if kind.layout == "A":
+        return array.strides
     step = 1 if kind.layout == "F" else -1
     strides = itertools.accumulate(array.shape[::step], operator.mul, initial=array.itemsize)
     return list(strides)[:-1][::step]

@@ -240,7 +240,8 @@ def assemble(
         source("%table", *triple) for triple in zip(hidden, offsets(hidden), shapes, strict=False)
     ]
     constants = zip(graph.inputs[len(arguments) :], hidden, strict=True)
-    outputs = driver.graph(graph, inputs, [node for node, kind in constants if kind.layout == "F"])
+    thin = [node for node, kind in constants if kind.layout in ("F", "A")]
+    outputs = driver.graph(graph, inputs, thin)
     driver.finish(outputs)
     own = library.assembled(driver.module, [value.kind for value in outputs], effort=1)
     passed = [*arguments, *own.results]

@@ -7,6 +7,7 @@ stored by column, so that a vector of rows is one read.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from pytensor.tensor.elemwise import DimShuffle
@@ -20,6 +21,9 @@ from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.kernels.loops.description import MOST_COLUMNS
 from pytensor_compat.upstream import numba_runtime
 from pytensor_compat.upstream.numba_layout import Kind
+
+#: A matrix of more bytes is read where it lies. That is slower, and gives the same numbers.
+_COPIED_UP_TO = 10**8
 
 
 def clients_in(graph: FrozenFunctionGraph) -> dict[Node, list[tuple[FrozenApply | None, int]]]:
@@ -50,10 +54,14 @@ def _are_equal(first: np.ndarray, second: np.ndarray) -> bool:
     return np.array_equal(first.view(bits), second.view(bits))
 
 
+def _layout(tall: np.ndarray) -> Literal["F", "A"]:
+    return "F" if tall.nbytes <= _COPIED_UP_TO or tall.flags.f_contiguous else "A"
+
+
 def by_column(
     graph: FrozenFunctionGraph, values: Sequence[object], kinds: Sequence[Kind]
 ) -> tuple[FrozenFunctionGraph, Sequence[object], Sequence[Kind]]:
-    """The graph, and the values and kinds of its last inputs, with thin matrices tall and "F".
+    """The graph, and the values and kinds of its last inputs, with thin matrices tall and not "C".
 
     A matrix that occurs only tall is left alone, since storing it anew would take more memory.
     """
@@ -85,5 +93,5 @@ def by_column(
     return (
         graph.replace(replacements, inputs=[*graph.inputs[:first], *inputs.values()]),
         [wide.get(i, values[i]) for i in kept],
-        [kinds[i]._replace(layout="F") if i in wide else kinds[i] for i in kept],
+        [kinds[i]._replace(layout=_layout(wide[i])) if i in wide else kinds[i] for i in kept],
     )

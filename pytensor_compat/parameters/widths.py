@@ -68,12 +68,20 @@ def _repeated_element(node: Apply, operand: Constant) -> np.ndarray | None:
     return first if is_uniform and operand.type.shape in others else None
 
 
+def _as_dtype(constant: Constant, dtype: str) -> Constant:
+    data = np.asarray(constant.data).astype(dtype)
+    is_scalar = isinstance(constant.type, ps.ScalarType)
+    wide = constant.type.clone(dtype=dtype)
+    return wide.make_constant(data[()] if is_scalar else data, name=constant.name)
+
+
 def widen(fgraph: FunctionGraph) -> None:
     """Give each parameter the dtype of its use, and each use of a number a constant of its own.
 
     Two priors that happen to have one scale then stay two parameters. A uniform array becomes a
     number, as it would when stock writes constants into its loops.
     """
+    widened: dict[tuple[Constant, str], Constant] = {}
     for node in node_order(fgraph.outputs, {}):
         for position, operand in enumerate(node.inputs):
             if not (isinstance(operand, Constant) and policy.is_dense(operand.type)):
@@ -88,9 +96,7 @@ def widen(fgraph: FunctionGraph) -> None:
             # Without a C compiler PyTensor fuses at most 32 operands, so none must be added.
             is_shared = value.size == 1 and len(fgraph.clients[operand]) > 1 and config.cxx
             if dtype != value.dtype.name or (is_shared and type(node.op) is Elemwise):
-                data = value.astype(dtype)
-                is_scalar = isinstance(operand.type, ps.ScalarType)
-                wide = operand.type.clone(dtype=dtype).make_constant(
-                    data[()] if is_scalar else data, name=operand.name
-                )
+                if value.size == 1 or (operand, dtype) not in widened:
+                    widened[operand, dtype] = _as_dtype(operand, dtype)
+                wide = widened[operand, dtype]
                 fgraph.change_node_input(node, position, wide, reason="widen", check=False)

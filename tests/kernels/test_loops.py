@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pytensor.compile.mode import Mode
 
 import pytensor_compat as pc
+from pytensor_compat.kernels import thin_matrices
 from pytensor_compat.upstream import numba_runtime
 from tests.support import PY, RELEASE, last_steps
 
@@ -131,6 +132,22 @@ def test_a_gradient_holds_its_design_matrix_once(shim):
     (stored,) = (value for value in run.vm.jit_fn.kernel.constants.values if value.ndim == 2)
     assert_array_equal(stored, X)
     assert_array_equal(pickle.loads(pickle.dumps(run.vm.jit_fn))(X[0])[0], run(X[0]))
+
+
+@pytest.mark.skipif(numba_runtime.lanes() == 1, reason="this processor gets no lanes")
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_huge_design_matrix_is_not_copied_and_gives_the_same_bits(dtype, shim, monkeypatch):
+    b, rng = pt.vector(dtype=dtype), np.random.default_rng(0)
+    X, given = pt.constant(rng.normal(size=(70_003, 4)).astype(dtype)), np.ones(4, dtype)
+    outputs = [cost := pt.softplus(X @ b).sum(), pt.grad(cost, b)]
+    expected = compiled([b], outputs)(given)
+    monkeypatch.setattr(thin_matrices, "_COPIED_UP_TO", 0)
+    run = compiled([b], outputs)
+    (stored,) = (value for value in run.vm.jit_fn.kernel.constants.values if value.ndim == 2)
+    assert np.shares_memory(stored, X.data)
+    for found, right in zip(run(given), expected, strict=True):
+        assert_array_equal(found, right, strict=True)
+    assert_is_ours()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=["C", "F", "strided"])

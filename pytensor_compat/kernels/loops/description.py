@@ -32,8 +32,8 @@ class Operand(NamedTuple):
     through
         The position of the index array by which this one is read or written.
     times
-        For a matrix that is stored by column, the position of a vector. The input of the scalar
-        op is then the product of each row with that vector.
+        For a thin matrix, the position of a vector. The input of the scalar op is then
+        the product of each row with that vector.
     """
 
     kind: Kind
@@ -84,8 +84,8 @@ class Output(NamedTuple):
     into
         The position of the operand that it is written to.
     times
-        The position of a matrix that is stored by column. The new value is then the product of
-        all the results with that matrix.
+        The position of a thin matrix. The new value is then the product of all the results with
+        that matrix.
     """
 
     dtype: str

@@ -87,7 +87,23 @@ class VectorWriter(ScalarWriter):
         matrix, vectors = self.arrays[i], Vectors(self.code, self.loop.lanes)
         with self.code.counting(matrix.shape[1], unrolled=False) as column:
             element, place = matrix.kind.element, matrix.place([span.counters[self.axis], column])
-            yield column, Term(vectors, element, self._load(span, element, place, self.scopes[-1]))
+            if matrix.kind.layout == "F":
+                rows = self._load(span, element, place, self.scopes[-1])
+            else:
+                rows = self._load_spaced(span, element, place, matrix.strides[0])
+            yield column, Term(vectors, element, rows)
+
+    def _load_spaced(self, span: _Span, element: str, first: str, stride: str) -> str:
+        """Elements that are ``stride`` bytes apart."""
+        code, vectors = self.code, Vectors(self.code, self.loop.lanes)
+        lanes = ", ".join(f"i64 {lane}" for lane in range(vectors.lanes))
+        offsets = vectors.let("i64", f"mul {vectors.spread('i64', stride)}, <{lanes}>")
+        places = vectors.let("ptr", f"getelementptr i8, ptr {first}, {offsets}")
+        mask = vectors.spread("i1", "true") if span.mask is None else span.mask
+        type_ = vectors.type(element)
+        callee = f"llvm.masked.gather.{vectors.name(element)}.v{vectors.lanes}p0"
+        code.module.declare(callee, type_, [vectors.type("ptr"), "i32", vectors.type("i1"), type_])
+        return code.let(f"call {type_} @{callee}({places}, i32 1, {mask}, {type_} zeroinitializer)")
 
     def _row_products(self, i: int, vector: Array, span: _Span) -> str:
         arithmetic, element = span.arithmetic, vector.kind.element
