@@ -4,9 +4,8 @@
     python -m tests.kernels.differential --seed 17 --count 1 --family scan --show
 
 Graphs are numbered from ``--seed`` on. Stock's Numba code is slow to compile, so the Python
-linker judges first, and Numba is asked where the two disagree. Where stock's two linkers disagree
-with each other as well, the graph without rewriting decides. The graphs run in a process of their
-own, so that a crash is reported and the search goes on. The exit status is 1 on a fault.
+linker judges first, and Numba is asked where the two disagree. The graphs run in a process of
+their own, so that a crash is reported and the search goes on. The exit status is 1 on a fault.
 """
 
 import argparse
@@ -40,7 +39,6 @@ from tests.support import PY, ROOT, last_steps
 
 AGREES, FAULT = "agrees with the Python linker", "FAULT"
 AGREES_WITH_NUMBA = "agrees with stock's Numba code"
-AGREES_AS_WRITTEN = "agrees with the graph as written, and stock's linkers do not"
 OURS = "our kernel"
 SECONDS_FOR_ONE_GRAPH = 900
 #: Elements on each side of an argument, which nothing may write to.
@@ -184,14 +182,6 @@ def by_python(fgraph, values, layouts):
     return found, bool(divisions)
 
 
-def as_written(case):
-    """The outputs that Python computes for a graph without any rewriting, inside its ops too."""
-    with pytensor.config.change_flags(mode=Mode(PY.linker, None)):
-        function = pytensor.function(case.inputs, case.outputs, on_unused_input="ignore")
-        values = [case.values[given.variable] for given in case.inputs]
-        return call(function, values, ["C"] * len(values))[0]
-
-
 @contextlib.contextmanager
 def before_linking():
     """Before 3.1, linking gives inner graphs in-place ops, which Python's linker refuses."""
@@ -205,15 +195,18 @@ def before_linking():
         yield clones
 
 
+def function_of(case):
+    return pytensor.function(
+        case.inputs, case.outputs, "NUMBA", case.updates, on_unused_input="ignore"
+    )
+
+
 def judge(seed, family, always_numba=False, show=False, begin=lambda stage: None):
     """The verdict on one graph, and its details. ``begin`` is told of each stage."""
     begin("building and rewriting")
     try:
-        case = graphs.case(seed, family)
         with before_linking() as unlinked:
-            compiled = pytensor.function(
-                case.inputs, case.outputs, "NUMBA", case.updates, on_unused_input="ignore"
-            )
+            compiled = function_of(case := graphs.case(seed, family))
     except Exception as error:
         return "PyTensor does not build it", f"{error!r:.300}"
     fgraph, kernel = compiled.maker.fgraph, compiled.vm.jit_fn
@@ -249,22 +242,15 @@ def judge(seed, family, always_numba=False, show=False, begin=lambda stage: None
         return AGREES, type(ours.error).__name__ if ours.error else ""
 
     begin("stock's Numba code")
-    numba = call(lambda *given: kernel.kernel.stock(*given), values, layouts)[0]
+    # Built anew: on a Scan that was rewritten for Numba, Python may have overwritten a constant.
+    fresh = function_of(graphs.case(seed, family)).vm.jit_fn.kernel
+    numba = call(lambda *given: fresh.stock(*given), values, layouts)[0]
     from_numba = difference(ours, numba, tolerance, destroyed(fgraph))
     if not from_numba:
         return AGREES_WITH_NUMBA, f"against Python, {from_python}" if from_python else ""
     if not from_python and not isinstance(numba.error, ZeroDivisionError):
         return AGREES, f"against Numba, {from_numba}"
-    details = f"against Numba, {from_numba}; against Python, {from_python}"
-    if difference(python, numba, tolerance) or (python.error and not ours.error):
-        begin("the graph as written")
-        # Built anew, since stock's nested Scans may have overwritten a constant.
-        written = as_written(graphs.case(seed, family))._replace(aliases=ours.aliases)
-        outputs = ours._replace(results=ours.results[: len(case.outputs)])
-        if not (from_written := difference(outputs, written, tolerance)):
-            return AGREES_AS_WRITTEN, details
-        details += f"; as written, {from_written}"
-    return FAULT, details
+    return FAULT, f"against Numba, {from_numba}; against Python, {from_python}"
 
 
 def work(options):

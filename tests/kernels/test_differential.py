@@ -12,9 +12,3 @@ def test_random_graphs_run_as_stock_runs_them(family):
     found = list(differential.search(0, 4, family))
     assert [row for row in found if row[2] == differential.FAULT] == []
     assert sum(verdict.startswith("agrees") for _, _, verdict, _ in found) >= 2
-
-
-@pytest.mark.slow
-def test_a_nested_scan_keeps_the_initial_value_that_stock_overwrites():
-    ((_, _, verdict, details),) = differential.search(670, 1, "scan")
-    assert verdict.startswith("agrees"), details
