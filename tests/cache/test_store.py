@@ -98,6 +98,7 @@ def test_a_bad_limit_is_named(folder, monkeypatch):
         pc.install(cache=folder)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="permissions are not checked on Windows")
 @pytest.mark.parametrize("mode", [0o777, 0o770])
 def test_a_folder_that_others_can_write_is_refused(folder, mode):
     folder.mkdir()
