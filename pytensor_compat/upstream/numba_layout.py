@@ -32,16 +32,21 @@ class Kind(NamedTuple):
     layout
         "C", "F" or "A" (any) for an array. "scalar" for a number. "other" for a value that only
         Numba's own code looks into; ``dtype`` is then the name of its type.
+    other_identity
+        What tells that type from all others. Its name does not: PyTensor calls every CSR matrix
+        "csr_matrix", whatever the dtype and the layout of its arrays.
     """
 
     dtype: str
     ndim: int = 0
     layout: Literal["C", "F", "A", "scalar", "other"] = "scalar"
     other_size: int = 0
+    other_identity: str = ""
     other_type: bytes = b""
 
     def __repr__(self) -> str:
-        return f"{self.dtype}/{self.ndim}/{self.layout}"  # Pickles differ between processes.
+        """As it stands in the keys of the cache. A pickle differs between processes."""
+        return f"{self.other_identity or self.dtype}/{self.ndim}/{self.layout}"
 
     @property
     def is_array(self) -> bool:

@@ -61,6 +61,13 @@ def compiling() -> Iterator[None]:
             Dispatcher.enable_caching = stock
 
 
+def _identity(part: object) -> str:
+    """What Numba compares to tell two types apart, as text."""
+    if isinstance(part, types.Type):
+        return f"{type(part).__module__}.{type(part).__qualname__} {_identity(part.key)}"
+    return f"({', '.join(map(_identity, part))})" if isinstance(part, tuple) else repr(part)
+
+
 def kind_of(type_: types.Type) -> Kind:
     type_ = types.unliteral(type_)
     if type(type_) is types.Array and type_.aligned:
@@ -68,7 +75,7 @@ def kind_of(type_: types.Type) -> Kind:
     if isinstance(type_, types.Number | types.Boolean):
         return Kind(str(type_))
     size = _context.get_abi_sizeof(_context.get_data_type(type_))
-    return Kind(str(type_), 0, "other", size, serialize.dumps(type_))
+    return Kind(str(type_), 0, "other", size, _identity(type_), serialize.dumps(type_))
 
 
 def kind_of_value(value: object) -> Kind:

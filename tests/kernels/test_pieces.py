@@ -185,6 +185,20 @@ def test_a_function_of_a_sparse_matrix_is_reused(shim):
         assert last_steps()["kernel"].outcome == outcome
 
 
+@pytest.mark.parametrize(
+    ("dtype", "step"), [("float64", -1), ("float32", 1)], ids=["another layout", "another dtype"]
+)
+def test_sparse_matrices_that_numba_gives_one_name_share_no_code(shim, dtype, step):
+    from pytensor import sparse
+
+    structure = [np.array(part, "int32") for part in ([2, 0, 1], [0, 1, 3], [2, 3])]
+    for x, index in ((X, np.s_[:]), (pt.vector("x", dtype=dtype), np.s_[::step])):
+        values = np.arange(1, 4, dtype=x.dtype)
+        run = pytensor.function([x], sparse.CSR(x[index], *structure).T, mode="NUMBA")
+        matrix = run(values)
+        assert matrix.dtype == x.dtype and matrix.data.tolist() == values[index].tolist()
+
+
 def test_the_same_data_in_another_layout_reuse_the_kernel(shim):
     data = np.random.default_rng(0).normal(size=(5, 3))
     for given in (data, np.asfortranarray(data), np.repeat(data, 2, 0)[::2]):
