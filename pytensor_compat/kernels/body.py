@@ -5,12 +5,12 @@ from __future__ import annotations
 import abc
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
 from frozen_graph.graph import FrozenFunctionGraph
-from frozen_graph.nodes import FrozenApply
+from frozen_graph.nodes import FrozenApply, Node
 from pytensor_compat.kernels import runtime
 from pytensor_compat.kernels.assembly import SELF, Function, Module
 from pytensor_compat.kernels.machine_code import Code, Fresh
@@ -29,6 +29,22 @@ def offsets(kinds: Iterable[Kind]) -> list[int]:
     for kind in kinds:
         found.append(found[-1] + kind.words)
     return found
+
+
+class Compound(Protocol):
+    """What stands for some of a graph's nodes, and writes their code itself."""
+
+    @property
+    def inputs(self) -> Sequence[Node]: ...
+
+    @property
+    def outputs(self) -> Sequence[Node]: ...
+
+    def write(self, body: DriverBody, values: Sequence[Value]) -> list[Value]: ...
+
+
+Step = FrozenApply | Compound
+Writer = Callable[["DriverBody", FrozenApply, Sequence[Value]], list[Value]]
 
 
 class DriverBody(abc.ABC):
@@ -74,6 +90,15 @@ class DriverBody(abc.ABC):
     @abc.abstractmethod
     def node(self, node: FrozenApply, given: Sequence[Value]) -> list[Value]:
         """Write one node."""
+
+    def write(self, step: Step, given: Sequence[Value]) -> list[Value]:
+        """Write one step of a graph, and end the work on it."""
+        if isinstance(step, FrozenApply):
+            results = self.node(step, given)
+        else:
+            results = step.write(self, given)
+        self.done([*given, *results])
+        return results
 
     def reserve(self, kinds: Sequence[Kind], foreign: bool = False) -> list[str]:
         """Places, one after another, for values whose references are ours.

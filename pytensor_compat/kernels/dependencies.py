@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 
 from frozen_graph.graph import FrozenFunctionGraph
+from frozen_graph.nodes import FrozenApply
 from frozen_graph.payload import Payload
 from pytensor_compat.cache import environment, key
 from pytensor_compat.conversion.encoding import is_a
@@ -25,6 +26,15 @@ _STOCK = ("pytensor", "pytensor_compat")
 
 def state_of(thing: object) -> Mapping[str, Any]:
     return thing.state if isinstance(thing, OpRecord) else attributes_of(thing)
+
+
+def aliases_of(
+    node: FrozenApply, name: Literal["view_map", "destroy_map"]
+) -> Mapping[int, Sequence[int]]:
+    op = node.op.value.thing
+    if isinstance(op, OpRecord):
+        return op.state.get(name, getattr(op.cls, name))
+    return getattr(op, name)
 
 
 class Sources(NamedTuple):

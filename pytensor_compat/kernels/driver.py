@@ -39,6 +39,7 @@ from pytensor_compat.conversion.payloads import data_in, type_in
 from pytensor_compat.conversion.provenance import package_of
 from pytensor_compat.kernels import (
     batch_loop,
+    blocks,
     constructors,
     convolution,
     elementwise,
@@ -50,17 +51,15 @@ from pytensor_compat.kernels import (
     triangular,
     views,
 )
-from pytensor_compat.kernels.body import DriverBody, offsets
+from pytensor_compat.kernels.body import DriverBody, Step, Writer, offsets
 from pytensor_compat.kernels.dependencies import is_ready
 from pytensor_compat.kernels.machine_code import Code, Fresh
 from pytensor_compat.kernels.pieces import Declined, Library, Verdict
 from pytensor_compat.kernels.program import Perform, Program
 from pytensor_compat.kernels.values import Array, Value, View, value_at
-from pytensor_compat.upstream import lines, numba_backend, numba_ops
+from pytensor_compat.upstream import lines, numba_backend, numba_ops, numba_runtime
 from pytensor_compat.upstream.numba_backend import Route
 from pytensor_compat.upstream.numba_layout import GENERATOR, Kind
-
-Writer = Callable[[DriverBody, FrozenApply, Sequence[Value]], list[Value]]
 
 #: The ops whose code we write. Any other, and any that its writer declines, is left to Numba.
 WRITERS: dict[type, Writer] = {
@@ -141,7 +140,7 @@ class _Driver(DriverBody):
         self,
         graph: FrozenFunctionGraph,
         inputs: Sequence[Callable[[], Value]],
-        thin_matrices: Collection[Node] = (),
+        steps: Sequence[Step] | None = None,
     ) -> list[Value]:
         known: dict[Node, Value] = {}
         sources = dict(zip(graph.inputs, inputs, strict=True))
@@ -152,15 +151,13 @@ class _Driver(DriverBody):
                 known[node] = self._constant(node) if is_constant else sources[node]()  # type: ignore[arg-type, index]
             return known[node]
 
-        for node in row_passes.steps_of(graph, thin_matrices, self.library):
-            given = [value(operand) for operand in node.inputs if not _is_built_in(operand)]
-            if isinstance(node, FrozenApply):
-                results = self.node(node, given)
-            else:
-                results = node.write(self, given)
-            known.update(zip(node.outputs, results, strict=True))
-            self.done([*given, *results])
+        for step in graph.nodes if steps is None else steps:
+            given = [value(operand) for operand in step.inputs if not _is_built_in(operand)]
+            known.update(zip(step.outputs, self.write(step, given), strict=True))
         return list(map(value, graph.outputs))
+
+    def _inlined(self, node: FrozenApply, given: Sequence[Value]) -> list[Value]:
+        return self.graph(node.op.value.thing.body.graph, [lambda v=v: v for v in given])
 
     def node(self, node: FrozenApply, given: Sequence[Value]) -> list[Value]:
         thing, library = node.op.value.thing, self.library
@@ -177,10 +174,10 @@ class _Driver(DriverBody):
                     self.notes.append(f"{_LOOPS[writer]} is left to Numba: {why}")
                 elif self.repeats and issubclass(cls, lines.FUSED_ELEMWISE_OPS) and not built_in:
                     # Numba's loop would allocate at each step, which costs more than fusion gains.
-                    return self.graph(thing.body.graph, [lambda v=v: v for v in given])
+                    return self._inlined(node, given)
         elif issubclass(cls, OpFromGraph) and not built_in and is_ready(thing):
             if library.route(node.op) is Route.BODY:
-                return self.graph(thing.body.graph, [lambda v=v: v for v in given])
+                return self._inlined(node, given)
         types = [type_in(type_) for type_ in node.types]
         may_perform = all(type(type_) is TensorType for type_ in types)
         found = library.node(node, [value.kind for value in given], built_in, may_perform)  # type: ignore[arg-type]
@@ -212,6 +209,18 @@ class _Driver(DriverBody):
         return self.received(perform.outputs, places)
 
 
+def _steps(graph: FrozenFunctionGraph, thin: Collection[Node], library: Library) -> list[Step]:
+    """Sums are taken in another order only where loops have lanes, which do that too."""
+
+    def writer_of(node: FrozenApply) -> Writer | None:
+        if library.provenance.of_op(node.op).is_users or any(map(_is_built_in, node.inputs)):
+            return None
+        return _writer_of(class_of(node.op.value.thing))
+
+    steps = row_passes.steps_of(graph, thin, library)
+    return blocks.grouped(graph, steps, thin, writer_of) if numba_runtime.lanes() > 1 else steps
+
+
 def assemble(
     graph: FrozenFunctionGraph, arguments: Sequence[Kind], hidden: Sequence[Kind], library: Library
 ) -> Program:
@@ -241,7 +250,7 @@ def assemble(
     ]
     constants = zip(graph.inputs[len(arguments) :], hidden, strict=True)
     thin = [node for node, kind in constants if kind.layout in ("F", "A")]
-    outputs = driver.graph(graph, inputs, thin)
+    outputs = driver.graph(graph, inputs, _steps(graph, thin, library))
     driver.finish(outputs)
     own = library.assembled(driver.module, [value.kind for value in outputs], effort=1)
     passed = [*arguments, *own.results]

@@ -98,7 +98,7 @@ def _operands(
     return operands
 
 
-def _parts(node: FrozenApply) -> tuple[FrozenApply, Mapping[str, object]]:
+def parts_of(node: FrozenApply) -> tuple[FrozenApply, Mapping[str, object]]:
     """The Elemwise of a node, and the state of the op that fuses indexing and sums into it."""
     if issubclass(class_of(op := node.op.value.thing), Elemwise):
         return node, {}
@@ -126,7 +126,7 @@ def loop_of(
     body: DriverBody, node: FrozenApply, given: Sequence[Value]
 ) -> tuple[Loop, list[Value]]:
     """The loop of an Elemwise or of a fused op, and the values to call it with."""
-    inner, fused = _parts(node)
+    inner, fused = parts_of(node)
     state, values, n_inputs = state_of(inner.op.value.thing), list(given), len(inner.inputs)
     indices, reductions = numba_backend.indices_of(fused), numba_backend.reductions_of(fused)
     dtypes, ndim = list(map(dtype_of, inner.inputs)), len(_broadcasts(inner.outputs[0]))
@@ -164,7 +164,7 @@ def loop_of(
 
 
 def elemwise(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    inner, fused = _parts(node)
+    inner, fused = parts_of(node)
     is_plain = not numba_backend.indices_of(fused) and not numba_backend.reductions_of(fused)
     if is_plain and all(_broadcasts(inner.outputs[0])):
         return _one_element(body, node, inner, values)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, FrozenOutput, Node
-from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.kernels.arguments import likely_kind
+from pytensor_compat.kernels.dependencies import aliases_of
 from pytensor_compat.upstream.numba_layout import GENERATOR
 
 
@@ -20,11 +20,6 @@ class Escapes(NamedTuple):
     results: frozenset[int]
 
 
-def _view_map(node: FrozenApply) -> Mapping[int, Sequence[int]]:
-    op = node.op.value.thing
-    return op.state.get("view_map", op.cls.view_map) if isinstance(op, OpRecord) else op.view_map
-
-
 def _viewed(values: Iterable[Node]) -> set[Node]:
     """These values, and all that they are views of."""
     waiting, found = list(values), set()
@@ -32,7 +27,7 @@ def _viewed(values: Iterable[Node]) -> set[Node]:
         value = waiting.pop()
         node, index = (value.owner, value.index) if isinstance(value, FrozenOutput) else (value, 0)
         if value not in found and isinstance(node, FrozenApply):
-            waiting += [node.inputs[i] for i in _view_map(node).get(index, ())]
+            waiting += [node.inputs[i] for i in aliases_of(node, "view_map").get(index, ())]
         found.add(value)
     return found
 

@@ -15,7 +15,7 @@ from frozen_graph.nodes import FrozenApply, FrozenOutput, Node, type_of
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.kernels import elementwise
-from pytensor_compat.kernels.body import DriverBody
+from pytensor_compat.kernels.body import DriverBody, Step
 from pytensor_compat.kernels.loops import Loop, Operand, Output, piece_for
 from pytensor_compat.kernels.loops.description import MOST_COLUMNS
 from pytensor_compat.kernels.pieces import Declined, Library
@@ -191,9 +191,6 @@ class RowPass(NamedTuple):
             outputs = [out._replace(into=None) if out.into == i else out for out in outputs]
         loop = loop._replace(operands=operands, outputs=outputs)
         return elementwise.run(body, loop, values, self.outputs)
-
-
-Step = FrozenApply | Product | RowPass
 
 
 def _owner(value: Node) -> tuple[Node, int]:

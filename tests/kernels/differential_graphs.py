@@ -613,7 +613,56 @@ def sparse_values(b):
     ]
 
 
-#: Each family of graphs, and its share.
+def rows(b):
+    """Many steps over the same rows, as a likelihood has, with some that mix rows in between."""
+    n, k, groups = b.pick(0, 1, 2, 7, 9, 12, 33, 70), b.pick(2, 3, 4), b.pick(2, 5)
+    dtype, b.has_special_values = b.float_dtype(), b.chance(0.05)
+    vectors, matrices = [b.leaf((n,), dtype)], [b.leaf((n, k), dtype)]
+    index, design = b.indices(n, groups), pt.constant(b.array((n, 2), dtype))
+
+    def v():
+        return b.pick(*vectors[-3:], b.leaf((n,), dtype))
+
+    def m():
+        return b.pick(*matrices[-3:], matrices[-1])
+
+    def small(*shape):
+        return b.leaf(shape, dtype)
+
+    def by_group():
+        return pt.zeros(groups, dtype)[index].inc(v())
+
+    to_vector = [
+        *[lambda: b.pick(pt.sum, pt.max, pt.logsumexp, pt.mean)(m(), 1)] * 4,
+        lambda: m()[:, b.integer(k - 1)] * v(),
+        lambda: pt.tanh(v() + small(groups)[index]),
+        lambda: pt.sigmoid(design @ small(2) + v()),
+        lambda: v() - b.pick(v().sum(), v()[::-1], by_group()[index]) / 8,
+        lambda: pt.switch((m() > -9).all(), v(), 0),
+    ]
+    to_matrix = [
+        lambda: pt.tanh(v()[:, None] * small(k) + m()),
+        lambda: pt.special.softmax(m() + v()[:, None], axis=1),
+        lambda: pt.concatenate([m()[:, 1:], v()[:, None]], 1),
+        lambda: pt.concatenate(pt.split(m(), [1, k - 1], axis=1)[::-1], 1),
+        lambda: m()[:, 1:].inc(b.pick(m()[:, :-1], v()[:, None], small(k - 1))),
+        lambda: m()[:, 0].set(b.pick(v(), small(1), small())),
+        lambda: pt.sin(m()[:, ::-1]) * small(groups, k)[index],
+        lambda: m() - b.pick(m().sum(0), m()[::-1], m()[:, ::-1]) / 8,
+        lambda: pt.alloc(b.pick(v()[:, None], small(k), small()), b.integer(n), k)[:, 0].inc(v()),
+        lambda: m()[1:].inc(pt.tanh(m()[:-1])),
+    ]
+    for _ in range(b.pick(3, 5, 8)):
+        made, makers = b.pick((vectors, to_vector), (matrices, to_matrix))
+        made.append(b.pick(*makers)().astype(dtype))
+    if b.chance(0.4):
+        return b.gradients([vectors[-1], matrices[-1]])
+    ends = [v, m, by_group, lambda: m().sum(0), lambda: design.T @ v(), lambda: m()[:, :1]]
+    last = b.pick(pt.sum, pt.max, lambda x: (x > 0).any())(matrices[-1] + vectors[-1][:, None])
+    return [last, *(b.pick(*ends)() for _ in range(b.pick(0, 1, 2)))]
+
+
+#: Each family of graphs, and its share. One that has none runs only if it is asked for.
 FAMILIES = {
     plain: 9,
     gradient: 3,
@@ -623,6 +672,7 @@ FAMILIES = {
     error: 1,
     draws: 1,
     sparse_values: 1,
+    rows: 0,
 }
 NAMES = {family.__name__: family for family in FAMILIES}
 

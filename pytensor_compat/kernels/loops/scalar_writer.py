@@ -176,7 +176,7 @@ class ScalarWriter:
 
     def write_all(self) -> None:
         for array in self.arrays.values():
-            _ = array.shape
+            _ = array.shape, array.strides
         lengths = self.lengths()
         targets = [self.target(j, lengths) for j in range(len(self.loop.outputs))]
         self.write_nest(lengths, targets)

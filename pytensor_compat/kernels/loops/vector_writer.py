@@ -85,12 +85,16 @@ class VectorWriter(ScalarWriter):
     def _each_column(self, i: int, span: _Span) -> Iterator[tuple[str, Term]]:
         """The number of a matrix's column, and its elements in the rows of this step."""
         matrix, vectors = self.arrays[i], Vectors(self.code, self.loop.lanes)
+        # It may be some rows of a longer matrix, so its shape does not tell where a column is.
+        is_by_column = matrix.kind.layout == "F"
+        row_stride = str(matrix.kind.itemsize) if is_by_column else matrix.strides[0]
+        spaced = matrix.part(matrix.data, matrix.shape, [row_stride, matrix.strides[1]])
         with self.code.counting(matrix.shape[1], unrolled=False) as column:
-            element, place = matrix.kind.element, matrix.place([span.counters[self.axis], column])
-            if matrix.kind.layout == "F":
+            element, place = matrix.kind.element, spaced.place([span.counters[self.axis], column])
+            if is_by_column:
                 rows = self._load(span, element, place, self.scopes[-1])
             else:
-                rows = self._load_spaced(span, element, place, matrix.strides[0])
+                rows = self._load_spaced(span, element, place, row_stride)
             yield column, Term(vectors, element, rows)
 
     def _load_spaced(self, span: _Span, element: str, first: str, stride: str) -> str:
