@@ -41,7 +41,7 @@ from tests.support import PY, ROOT, last_steps
 AGREES, FAULT = "agrees with the Python linker", "FAULT"
 AGREES_WITH_NUMBA = "agrees with stock's Numba code"
 OURS = "our kernel"
-SECONDS_FOR_ONE_GRAPH = 900
+SECONDS_FOR_ONE_GRAPH = 300
 #: Elements on each side of an argument, which nothing may write to.
 MARGIN = 16
 

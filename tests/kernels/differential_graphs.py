@@ -385,7 +385,9 @@ class Builder:
         """The next generator, and a draw."""
         size = shape if self.chance(0.6) else None
         parameter = (self.tensor if size is None else self.broadcast)(shape, "float64", depth)
-        following, value = self.pick(*DRAWS)(rng, pt.tanh(parameter), size).owner.outputs
+        # For NaN, Numba's gamma sampler never returns.
+        parameter = pt.switch(pt.isnan(parameter), 0, pt.tanh(parameter))
+        following, value = self.pick(*DRAWS)(rng, parameter, size).owner.outputs
         return following, value.astype("float64")
 
     def core_shape(self):
