@@ -14,7 +14,7 @@ from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.kernels.body import DriverBody
 from pytensor_compat.kernels.dependencies import state_of
-from pytensor_compat.kernels.loops import Loop, Operand, Output, piece_for
+from pytensor_compat.kernels.loops import Loop, Operand, Output, call_loop
 from pytensor_compat.kernels.pieces import Declined
 from pytensor_compat.kernels.scalars import dtype_of
 from pytensor_compat.kernels.values import Array, Number, Value, cell
@@ -48,7 +48,7 @@ def _as_declared(body: DriverBody, value: Value, output: Node) -> Value:
     loop = Loop(
         None, [value.kind.dtype], [Operand(value.kind, spread)], [Output(type_.dtype, spread)]
     )
-    return body.call(piece_for(loop, body.library, body.repeats), [value])[0]
+    return call_loop(body, loop, [value])[0]
 
 
 def scalar_op(body: DriverBody, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
@@ -64,7 +64,7 @@ def run(
     body: DriverBody, loop: Loop, values: Sequence[Value], outputs: Sequence[Node]
 ) -> list[Value]:
     """Call a loop, for values of the types of ``outputs``."""
-    new = iter(body.call(piece_for(loop, body.library, body.repeats), values))
+    new = iter(call_loop(body, loop, values))
     results = []
     for output, declared in zip(loop.outputs, outputs, strict=True):
         if output.into is not None:

@@ -16,7 +16,7 @@ from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.kernels import elementwise
 from pytensor_compat.kernels.body import DriverBody, Step
-from pytensor_compat.kernels.loops import Loop, Operand, Output, piece_for
+from pytensor_compat.kernels.loops import Loop, Operand, Output, call_loop
 from pytensor_compat.kernels.loops.description import MOST_COLUMNS
 from pytensor_compat.kernels.pieces import Declined, Library
 from pytensor_compat.kernels.thin_matrices import clients_in, multiplies_vector
@@ -56,7 +56,7 @@ def _by_row(body: DriverBody, matrix: Array, coefficients: Array) -> Array:
     dtype = matrix.kind.dtype
     operands = [Operand(matrix.kind, (False,), axis=0, times=1), Operand(coefficients.kind)]
     loop = Loop(None, [dtype], operands, [Output(dtype, (False,))])
-    return _array(body.call(piece_for(loop, body.library, body.repeats), [matrix, coefficients])[0])
+    return _array(call_loop(body, loop, [matrix, coefficients])[0])
 
 
 def _by_column(body: DriverBody, matrix: Array, weights: Array) -> Array:
@@ -64,7 +64,7 @@ def _by_column(body: DriverBody, matrix: Array, weights: Array) -> Array:
     body.code.require_equal(matrix.shape[0], weights.shape[0], numba_ops.NOT_ALIGNED)
     operands = [Operand(weights.kind, (False,)), Operand(matrix.kind, (False,), axis=0)]
     loop = Loop(None, [dtype], operands, [Output(dtype, (False,), times=1)])
-    return _array(body.call(piece_for(loop, body.library, body.repeats), [weights, matrix])[0])
+    return _array(call_loop(body, loop, [weights, matrix])[0])
 
 
 class Product(NamedTuple):

@@ -23,7 +23,7 @@ from pytensor_compat.upstream import numba_runtime
 from pytensor_compat.upstream.numba_layout import Kind
 
 #: A matrix of more bytes is read where it lies. That is slower, and gives the same numbers.
-_COPIED_UP_TO = 10**8
+_MOST_BYTES_BY_COLUMN = 10**8
 
 
 def clients_in(graph: FrozenFunctionGraph) -> dict[Node, list[tuple[FrozenApply | None, int]]]:
@@ -55,7 +55,7 @@ def _are_equal(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def _layout(tall: np.ndarray) -> Literal["F", "A"]:
-    return "F" if tall.nbytes <= _COPIED_UP_TO or tall.flags.f_contiguous else "A"
+    return "F" if tall.nbytes <= _MOST_BYTES_BY_COLUMN or tall.flags.f_contiguous else "A"
 
 
 def by_column(
