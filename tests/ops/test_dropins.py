@@ -55,6 +55,15 @@ def test_signed_zeros_survive_without_the_shim():
     assert_allclose(function([a], [op(a) for op in ops])(-1.0), [np.pi, -np.pi])
 
 
+def test_equal_ops_cancel_on_every_line():
+    """Stock gives 1 from 3.0 on. Before that it keeps the ops apart, and gives NaN."""
+    x = pt.dvector("x")
+    with pc.installed():
+        f, g = (OpFromGraph([x], [2 * x + 90]) for _ in range(2))
+        product = function([x], pt.exp(-f(x)) * pt.exp(g(x)))
+    assert product([np.inf]) == [1]
+
+
 def test_overrides_shapes_inlining_and_batching():
     x, rows = pt.dvector("x"), pt.dmatrix("rows")
     op = pc.OpFromGraph([x], [pt.concatenate([x, x])[: x.shape[0]] * 2], **scaled(5.0))
