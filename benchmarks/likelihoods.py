@@ -17,7 +17,7 @@ AVX2 = "NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma OPENBLAS_CORETYPE=H
 def main() -> None:
     options = parser(__doc__)
     options.epilog = AVX2
-    options.add_argument("--models", nargs="+", default=list(LIKELIHOODS), choices=LIKELIHOODS)
+    options.add_argument("--models", nargs="+", choices=LIKELIHOODS)
     options.add_argument("--rows", nargs="+", type=int, default=[100, 10_000, 1_000_000])
     options.add_argument("--sides", nargs="+", default=["stock", "ours", "JAX"])
     options.add_argument("--fits", action="store_true", help="whole refits, in place of gradients")
@@ -25,14 +25,13 @@ def main() -> None:
     heading("Likelihoods")
     if given.fits:
         with new_sides(given.warm) as sides:
-            builder, names = "likelihood_models:model_of", [n for n in FIVE if n in given.models]
+            builder, names = "likelihood_models:model_of", given.models or FIVE
             fits = [sides.refit(builder, name=name, rows=10_000) for name in names]
         return at_least("whole default refit at 10,000 rows", fits, 2.5)
     for count in given.rows:
         rows = [
             compare(f"{name}, {count:,}", functools.partial(model_of, name, count), given.sides)
-            for name in given.models
-            if count == 10_000 or name in FIVE
+            for name in given.models or (LIKELIHOODS if count == 10_000 else FIVE)
         ]
         at_least(f"gradient at {count:,} rows", rows, 2.5 if count == 10_000 else 1)
         at_most("one call", rows, 1.05)
