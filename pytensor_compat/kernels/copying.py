@@ -2,42 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Sequence
 
 from pytensor.scalar.basic import add
 
-from pytensor_compat.kernels.assembly import Function
-from pytensor_compat.kernels.body import ZERO, DriverBody
-from pytensor_compat.kernels.pieces import Declined
-from pytensor_compat.kernels.values import Array, Number, Value, View, as_array, cell, product
+from pytensor_compat.kernels.emitter import ZERO, Emitter
+from pytensor_compat.kernels.llvm.assembly import Function
+from pytensor_compat.kernels.llvm.integers import all_of, negated, positions, same_shape
+from pytensor_compat.kernels.llvm.values import (
+    Array,
+    Declined,
+    Number,
+    Value,
+    View,
+    as_array,
+    cell,
+    product,
+)
 from pytensor_compat.upstream.numba_layout import Kind
 from pytensor_compat.upstream.numba_ops import NOT_BROADCASTABLE
 
 _SHORT_ROW = 5
-
-
-def all_of(code: Function, conditions: Sequence[str]) -> str:
-    found, *rest = conditions or ["true"]
-    for condition in rest:
-        found = code.let(f"and i1 {found}, {condition}")
-    return found
-
-
-def negated(code: Function, condition: str) -> str:
-    return code.let(f"xor i1 {condition}, 1")
-
-
-def same_shape(code: Function, left: Sequence[str], right: Sequence[str]) -> str:
-    pairs = zip(left, right, strict=True)
-    return all_of(code, [code.let(f"icmp eq i64 {a}, {b}") for a, b in pairs if a != b])
-
-
-@contextlib.contextmanager
-def positions(code: Function, shape: Sequence[str]) -> Iterator[list[str]]:
-    """Loop over the positions of an array, in C's order."""
-    with contextlib.ExitStack() as loops:
-        yield ["0" if n == "1" else loops.enter_context(code.counting(n)) for n in shape]
 
 
 def byte_count(array: Array) -> str:
@@ -70,23 +55,25 @@ def broadcast(source: Array, shape: Sequence[str], error: str = NOT_BROADCASTABL
     return source.part(source.data, shape, strides)
 
 
-def _store(body: DriverBody, target: Array, at: Sequence[str], number: Number, adds: bool) -> None:
+def _store(emitter: Emitter, target: Array, at: Sequence[str], number: Number, adds: bool) -> None:
     if adds:
-        number = body.arithmetic.combine(add, target.read(at), number)
-    body.code.store(body.arithmetic.cast(number, target.kind.dtype).argument, target.place(at))
+        number = emitter.arithmetic.combine(add, target.read(at), number)
+    emitter.code.store(
+        emitter.arithmetic.cast(number, target.kind.dtype).argument, target.place(at)
+    )
 
 
-def sweep(body: DriverBody, target: Array, source: Array, adds: bool) -> None:
+def sweep(emitter: Emitter, target: Array, source: Array, adds: bool) -> None:
     """The loops over two arrays of one shape. LLVM vectorizes only for strides that it knows."""
-    code, (*outer, length) = body.code, target.shape or ["1"]
+    code, (*outer, length) = emitter.code, target.shape or ["1"]
     if not target.shape:
-        return _store(body, target, (), source.read(), adds)
+        return _store(emitter, target, (), source.read(), adds)
 
     def along(rows: Sequence[Array], strides: Sequence[str]) -> None:
         into, out_of = (r.part(r.data, [length], [s]) for r, s in zip(rows, strides, strict=True))
         repeated = out_of.read() if strides[1] == "0" else None
         with code.counting(length) as i:
-            _store(body, into, [i], repeated or out_of.read([i]), adds)
+            _store(emitter, into, [i], repeated or out_of.read([i]), adds)
 
     given, sizes = ([target.strides[-1], source.strides[-1]], [target.kind, source.kind])
     dense = [str(kind.itemsize) for kind in sizes]
@@ -115,45 +102,45 @@ def _long_axis_last(*arrays: View) -> Iterator[View]:
     return (array.part(array.data, shape, turned(array.strides)) for array in arrays)
 
 
-def _by_elements(body: DriverBody, target: Array, source: Array, adds: bool) -> None:
+def _by_elements(emitter: Emitter, target: Array, source: Array, adds: bool) -> None:
     source = broadcast(source, target.shape)
     axes = [axis for axis, length in enumerate(target.shape) if length != "1"]
     axes = axes[::-1] if target.kind.layout == "F" else axes
     if not axes:
-        return _store(body, target, (), source.read(), adds)
+        return _store(emitter, target, (), source.read(), adds)
     shape = [target.shape[axis] for axis in axes]
     into, out_of = (a.part(a.data, shape, [a.strides[i] for i in axes]) for a in (target, source))
     if len(axes) > 1:
         into, out_of = _long_axis_last(into, out_of)
-    with body.inner(effort=3) as inner:
+    with emitter.inner(effort=3) as inner:
         into = inner.take_elements(into)
         sweep(inner, into, inner.take_elements(out_of, into.shape), adds)
 
 
-def assign(body: DriverBody, target: Array, value: Value, adds: bool = False) -> None:
+def assign(emitter: Emitter, target: Array, value: Value, adds: bool = False) -> None:
     """``target[...] = value``, or ``+=``. They may overlap only if both are dense and alike."""
-    code, source = body.code, as_array(body.code, value)
+    code, source = emitter.code, as_array(emitter.code, value)
     if adds or target.is_single or source.kind != target.kind or target.kind.layout == "A":
-        return _by_elements(body, target, source, adds)
+        return _by_elements(emitter, target, source, adds)
     _ = source.data, source.strides, target.data, target.strides
     fits = same_shape(code, source.shape, target.shape)
     with code.when(all_of(code, [fits, code.let(f"icmp ne ptr {source.data}, {target.data}")])):
         move(code, target.data, source.data, byte_count(target))
     if fits != "true":
         with code.when(negated(code, fits)):
-            _by_elements(body, target, source, adds)
+            _by_elements(emitter, target, source, adds)
 
 
-def copied(body: DriverBody, array: Array, kind: Kind | None = None) -> Array:
+def copied(emitter: Emitter, array: Array, kind: Kind | None = None) -> Array:
     """A dense copy. Unless ``kind`` says otherwise, it is in Fortran's order if the array is."""
     kind = kind or array.kind._replace(layout="F" if array.kind.layout == "F" else "C")
     if array.is_single:
-        return cell(body.code, body.arithmetic.cast(array.read(), kind.dtype), kind.ndim)
-    assign(body, copy := body.allocate(kind, array.shape), array)
+        return cell(emitter.code, emitter.arithmetic.cast(array.read(), kind.dtype), kind.ndim)
+    assign(emitter, copy := emitter.allocate(kind, array.shape), array)
     return copy
 
 
-def in_c_order(body: DriverBody, array: Array, dtype: str = "") -> Array:
+def in_c_order(emitter: Emitter, array: Array, dtype: str = "") -> Array:
     """The array itself, or a copy if it has another layout or dtype."""
     kind = Kind(dtype or array.kind.dtype, array.kind.ndim, "C")
-    return array if array.kind == kind else copied(body, array, kind)
+    return array if array.kind == kind else copied(emitter, array, kind)

@@ -18,12 +18,13 @@ from pytensor_compat.cache.report import Cause
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.payloads import type_in
-from pytensor_compat.kernels import arguments, dependencies, fallback
-from pytensor_compat.kernels.arguments import Signature
-from pytensor_compat.kernels.binding import Binding, Constants
-from pytensor_compat.kernels.escapes import Escapes, escapes_of
+from pytensor_compat.kernels import dependencies, fallback
 from pytensor_compat.kernels.pieces import Library
-from pytensor_compat.kernels.program import Program
+from pytensor_compat.kernels.runtime import arguments
+from pytensor_compat.kernels.runtime.arguments import Signature
+from pytensor_compat.kernels.runtime.binding import Binding, Constants
+from pytensor_compat.kernels.runtime.escapes import Escapes, escapes_of
+from pytensor_compat.kernels.runtime.program import Program
 from pytensor_compat.upstream import numba_backend
 from pytensor_compat.upstream.numba_layout import Kind
 
@@ -135,7 +136,9 @@ class Kernel:
         made: list[Program] = []
 
         def assemble() -> Program | None:
-            driver = import_module("pytensor_compat.kernels.driver")  # A hit needs none of it.
+            driver = import_module(
+                "pytensor_compat.kernels.lowering.driver"
+            )  # A hit needs none of it.
             library.own_nodes = self._own_nodes(library.provenance)
             made.append(driver.assemble(self.graph, signature, self.constants.kinds, library))
             return None if made[0].live else made[0]

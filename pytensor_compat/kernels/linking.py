@@ -17,10 +17,10 @@ from pytensor_compat.cache.lookup import Bypass
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.conversion.thawing import instantiate, new_inputs
 from pytensor_compat.kernels import dependencies, fallback
-from pytensor_compat.kernels.arguments import Signature, likely_kind
-from pytensor_compat.kernels.binding import Constants
+from pytensor_compat.kernels.data.thin_matrices import by_column
 from pytensor_compat.kernels.kernel import Kernel
-from pytensor_compat.kernels.thin_matrices import by_column
+from pytensor_compat.kernels.runtime.arguments import Signature, likely_kind
+from pytensor_compat.kernels.runtime.binding import Constants
 from pytensor_compat.parameters.kernel_inputs import generalize
 from pytensor_compat.upstream import gates, numba_backend, numba_runtime
 from pytensor_compat.upstream.numba_layout import GENERATOR

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pytensor_compat.kernels import machine_code, runtime
-from pytensor_compat.kernels.assembly import Function, Module
-from pytensor_compat.kernels.binding import Binding
-from pytensor_compat.kernels.body import offsets
 from pytensor_compat.kernels.linking import BoundKernel
-from pytensor_compat.kernels.values import Array, View
+from pytensor_compat.kernels.llvm import machine_code
+from pytensor_compat.kernels.llvm.assembly import Function, Module
+from pytensor_compat.kernels.llvm.values import Array, View, offsets
+from pytensor_compat.kernels.runtime import runtime
+from pytensor_compat.kernels.runtime.binding import Binding
 from pytensor_compat.upstream import nutpie_protocol as protocol
 from pytensor_compat.upstream.numba_layout import Kind
 
@@ -61,7 +61,7 @@ class _Writer:
     def __init__(self, model: _Model, binding: Binding, parameters: Sequence[str]) -> None:
         self.model, self.binding, self.name = model, binding, f"frozen.{uuid.uuid4().hex}"
         self.code = Function(Module(), self.name, parameters, "i64")
-        self.status = self.code.room("i64")
+        self.status = self.code.alloca("i64")
         self.results: list[Array] = []
 
     def require(self, given: str, size: int) -> None:
@@ -85,10 +85,10 @@ class _Writer:
             lengths = [code.load("i64", shape, axis) for axis in range(kind.ndim)]
             arguments.append(self._argument(kind, code.load("ptr", data), lengths))
         starts, ends = offsets(array.kind for array in arguments), offsets(self.binding.results)
-        given, results = code.room(f"[{starts[-1]} x i64]"), code.room(f"[{ends[-1]} x i64]")
+        given, results = code.alloca(f"[{starts[-1]} x i64]"), code.alloca(f"[{ends[-1]} x i64]")
         for array, start in zip(arguments, starts, strict=False):
             array.describe_at(code.word(given, start))
-        code.store("ptr null", error := code.room("ptr"))
+        code.store("ptr null", error := code.alloca("ptr"))
         driver, table = (
             code.let(f"inttoptr i64 {a} to ptr") for a in (self.binding.driver, self.binding.table)
         )

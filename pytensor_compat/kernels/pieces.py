@@ -27,18 +27,17 @@ from pytensor_compat.cache.store import Store
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import data_in
 from pytensor_compat.conversion.thawing import new_constant, new_variable, revive
-from pytensor_compat.kernels import arguments, dependencies, machine_code, runtime
-from pytensor_compat.kernels.assembly import SELF, Module
-from pytensor_compat.kernels.machine_code import Bitcode, Code, Fresh
+from pytensor_compat.kernels import dependencies
+from pytensor_compat.kernels.llvm import machine_code
+from pytensor_compat.kernels.llvm.assembly import SELF, Module
+from pytensor_compat.kernels.llvm.machine_code import Bitcode, Code, Fresh
+from pytensor_compat.kernels.llvm.values import Declined
+from pytensor_compat.kernels.runtime import arguments, runtime
 from pytensor_compat.upstream import gates, numba_backend, numba_needs
 from pytensor_compat.upstream.numba_backend import Route
 from pytensor_compat.upstream.numba_layout import Kind
 
 T = TypeVar("T")
-
-
-class Declined(Exception):
-    """We cannot write the code for this node ourselves, so it is left to Numba."""
 
 
 class Verdict(enum.Enum):

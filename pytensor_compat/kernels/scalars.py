@@ -12,10 +12,10 @@ from pytensor_compat.conversion.describing import describe, record_payload
 from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import data_in, type_in
-from pytensor_compat.kernels.assembly import Function
-from pytensor_compat.kernels.machine_code import Bitcode
+from pytensor_compat.kernels.llvm.assembly import Function
+from pytensor_compat.kernels.llvm.machine_code import Bitcode
+from pytensor_compat.kernels.llvm.values import Number
 from pytensor_compat.kernels.pieces import Library
-from pytensor_compat.kernels.values import Number
 from pytensor_compat.upstream.numba_layout import Kind
 
 #: A scalar op, its record or its payload.

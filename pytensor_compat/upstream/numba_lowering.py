@@ -245,7 +245,7 @@ def lower_cast(name: str, source: Kind, target: Kind) -> Lowered:
 
 
 def lower_conversions(name: str, kind: Kind) -> Lowered:
-    """``name.unbox``, ``.box``, ``.retain`` and ``.release``, as `kernels.runtime` calls them."""
+    """``name.unbox``, ``.box``, ``.retain`` and ``.release``, as our runtime calls them."""
     unit, type_ = _Unit(name), _type_of(kind)
     constants = environment.Environment({"__name__": __name__})
     environment.Environment._memo[f"{name}.environment"] = constants

@@ -48,7 +48,8 @@ def test_machine_code_that_is_half_loaded_cannot_end_the_process(folder, meanwhi
     code = """
         import contextlib, itertools, sys, threading
         import numpy as np, pytensor, pytensor.tensor as pt, pytensor_compat as pc
-        from pytensor_compat.kernels import machine_code, runtime
+        from pytensor_compat.kernels.llvm import machine_code
+        from pytensor_compat.kernels.runtime import runtime
 
         def another_thread_links():
             thread = threading.Thread(target=machine_code.address_of, args=[runtime.ENTER])

@@ -32,8 +32,8 @@ from pytensor.graph.traversal import ancestors
 from pytensor.link.basic import PerformLinker
 
 import pytensor_compat as pc
-from pytensor_compat.kernels.blocks import writing as blocks
 from pytensor_compat.kernels.linking import BoundKernel
+from pytensor_compat.kernels.lowering.blocks import writing as blocks
 from pytensor_compat.shim import inner_graphs
 from tests.kernels import differential_graphs as graphs
 from tests.support import PY, ROOT, last_steps

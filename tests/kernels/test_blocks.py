@@ -12,7 +12,7 @@ from pytensor.compile.io import In
 from pytensor.compile.mode import Mode
 from pytensor.tensor.elemwise import Elemwise
 
-from pytensor_compat.kernels.blocks.writing import ROWS
+from pytensor_compat.kernels.lowering.blocks.writing import ROWS
 from pytensor_compat.upstream import numba_runtime
 from tests.support import PY, RELEASE
 

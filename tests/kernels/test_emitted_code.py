@@ -5,7 +5,7 @@ import re
 import pytensor
 import pytest
 
-from pytensor_compat.kernels import machine_code
+from pytensor_compat.kernels.llvm import machine_code
 from pytensor_compat.kernels.pieces import Library
 from pytensor_compat.upstream import numba_runtime
 from tests.support import quick

@@ -16,8 +16,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pytensor_compat as pc
-from pytensor_compat.kernels import fallback, machine_code
-from pytensor_compat.kernels.object_files import undefined_symbols
+from pytensor_compat.kernels import fallback
+from pytensor_compat.kernels.llvm import machine_code
+from pytensor_compat.kernels.llvm.object_files import undefined_symbols
 from pytensor_compat.upstream import gates, numba_layout, numba_runtime, object_layout, versions
 from pytensor_compat.upstream.gate import UpstreamWarning
 from tests.support import ROOT, last_steps, run_code

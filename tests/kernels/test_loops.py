@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pytensor.compile.mode import Mode
 
 import pytensor_compat as pc
-from pytensor_compat.kernels import thin_matrices
+from pytensor_compat.kernels.data import thin_matrices
 from pytensor_compat.upstream import numba_runtime
 from tests.support import PY, RELEASE, last_steps
 

@@ -14,7 +14,7 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
 import pytensor_compat as pc
-from pytensor_compat.kernels.body import offsets
+from pytensor_compat.kernels.llvm.values import offsets
 from pytensor_compat.upstream.numba_layout import MEMINFO, WORD, Kind
 
 pytestmark = pytest.mark.filterwarnings("ignore:Numba will use object mode")

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 from pytensor.scalar.basic import add, gt, lt, switch
 
-from pytensor_compat.kernels import runtime
-from pytensor_compat.kernels.assembly import SELF, Function, Module
+from pytensor_compat.kernels.llvm.assembly import SELF, Function, Module
+from pytensor_compat.kernels.llvm.values import Array, Number, View
 from pytensor_compat.kernels.loops.description import Level, Loop, Output
 from pytensor_compat.kernels.pieces import Library
+from pytensor_compat.kernels.runtime import runtime
 from pytensor_compat.kernels.scalars import Arithmetic
-from pytensor_compat.kernels.values import Array, Number, View
 from pytensor_compat.upstream import numba_backend
 from pytensor_compat.upstream.numba_backend import Reduction
 
@@ -92,7 +92,7 @@ class ScalarWriter:
             shape = [self.arrays[output.times].shape[1]]
         if kind.is_array:
             runtime.allocate(code, f"%y{j}", kind, shape)
-        data = Array(code, kind, f"%y{j}").data if kind.is_array else code.room(kind.element)
+        data = Array(code, kind, f"%y{j}").data if kind.is_array else code.alloca(kind.element)
         target = View(code, kind, data, shape, ())
         if output.reduction is not None:
             identity = self.arithmetic.constant(kind.dtype, identity_of(output.reduction))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pytensor import config
 
-from pytensor_compat.kernels.assembly import Function, Module
+from pytensor_compat.kernels.llvm.assembly import Function, Module
+from pytensor_compat.kernels.llvm.values import Number
 from pytensor_compat.kernels.loops.description import Level, Loop, Walk
-from pytensor_compat.kernels.loops.lanes import Vector, VectorArithmetic
 from pytensor_compat.kernels.pieces import Library
-from pytensor_compat.kernels.values import Number
+from pytensor_compat.kernels.vectors.lanes import Vector, VectorArithmetic
 from pytensor_compat.upstream import numba_runtime
 from pytensor_compat.upstream.numba_layout import Kind
 

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from pytensor.scalar.basic import add
 
+from pytensor_compat.kernels.llvm.values import Array, Number
 from pytensor_compat.kernels.loops.description import MOST_COLUMNS, Level
-from pytensor_compat.kernels.loops.lanes import Vector, VectorArithmetic
 from pytensor_compat.kernels.loops.scalar_writer import ScalarWriter, identity_of
-from pytensor_compat.kernels.loops.vectors import Term, Vectors
-from pytensor_compat.kernels.values import Array, Number
+from pytensor_compat.kernels.vectors.lanes import Vector, VectorArithmetic
+from pytensor_compat.kernels.vectors.terms import Term, Vectors
 from pytensor_compat.upstream.numba_layout import Kind
 
 
@@ -138,7 +138,7 @@ class VectorWriter(ScalarWriter):
         """The place of a total for each column and lane."""
         code, arithmetic, kind = self.code, self._arithmetic(), Kind(target.kind.dtype)
         type_ = arithmetic.vectors.type(kind.element)
-        places = code.room(f"[{MOST_COLUMNS} x {type_}]", self.loop.lanes * kind.itemsize)
+        places = code.alloca(f"[{MOST_COLUMNS} x {type_}]", self.loop.lanes * kind.itemsize)
         with code.counting(target.shape[0], unrolled=False) as column:
             code.store(f"{type_} zeroinitializer", arithmetic.lane(type_, places, column))
         yield places
@@ -259,7 +259,7 @@ class VectorWriter(ScalarWriter):
         code, loop, arithmetic = self.code, self.loop, self._arithmetic(count)
         inputs = [operand.kind for operand in loop.operands[: len(loop.dtypes)]]
         places = {
-            i: code.room(arithmetic.vectors.type(kind.element))
+            i: code.alloca(arithmetic.vectors.type(kind.element))
             for i, kind in enumerate(inputs)
             if self.axis in loop.operands[i].walk.axes
         }

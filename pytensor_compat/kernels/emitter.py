@@ -1,0 +1,285 @@
+"""A function that calls pieces, while it is being written: the driver, or a part of its work."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol, Self
+
+import numpy as np
+
+from frozen_graph.graph import FrozenFunctionGraph
+from frozen_graph.nodes import FrozenApply, Node
+from pytensor_compat.kernels.llvm.assembly import SELF, Function, Module
+from pytensor_compat.kernels.llvm.machine_code import Code, Fresh
+from pytensor_compat.kernels.llvm.values import (
+    Array,
+    Number,
+    Other,
+    Value,
+    View,
+    cell,
+    offsets,
+    value_at,
+)
+from pytensor_compat.kernels.pieces import Library
+from pytensor_compat.kernels.runtime import runtime
+from pytensor_compat.kernels.runtime.program import Perform
+from pytensor_compat.kernels.scalars import Arithmetic
+from pytensor_compat.upstream.numba_layout import WORD, Kind
+
+ZERO = "llvm.memset.p0.i64"
+
+
+class Compound(Protocol):
+    """What stands for some of a graph's nodes, and writes their code itself."""
+
+    @property
+    def inputs(self) -> Sequence[Node]: ...
+
+    @property
+    def outputs(self) -> Sequence[Node]: ...
+
+    def write(self, emitter: Emitter, values: Sequence[Value]) -> list[Value]: ...
+
+
+Step = FrozenApply | Compound
+Writer = Callable[["Emitter", FrozenApply, Sequence[Value]], list[Value]]
+
+
+class Emitter(abc.ABC):
+    """Calls pieces, and releases what they return: after its last use, or on an error.
+
+    Each result has a *place* in a frame on the driver's stack, so it belongs to one call. An
+    inner function has its places there too.
+
+    Attributes
+    ----------
+    repeats
+        Whether this is an inner function. That leaves the arrays of our own pieces in their
+        places, where `runtime.allocate` finds them at the next step.
+    live
+        What belongs to one function alone. It is in the table, so that code can be shared.
+    notes
+        Why each loop that is left to Numba is.
+    """
+
+    def __init__(self, library: Library, table_words: int, outer: Self | None = None) -> None:
+        self.library, self.module = library, Module()
+        self.repeats = outer is not None
+        self.live: list[Fresh | Perform] = outer.live if outer else []
+        self.notes: list[str] = outer.notes if outer else []
+        names = ("error", "table", *(("held",) if outer else ("arguments", "results")))
+        self.code = Function(self.module, SELF, [f"ptr noalias %{name}" for name in names])
+        self.arithmetic = Arithmetic(self.code, library)
+        self._table_words = table_words
+        self._taken: list[str] = []
+        self._held: dict[str, tuple[Kind, int]] = {}
+        self._words = 0
+        self._foreign: set[str] = set()
+        self._unmarked: list[str] = []
+        self._last_use: dict[str, int] = {}
+        self._outer_places: dict[str, str] = {}
+
+    @abc.abstractmethod
+    def graph(
+        self, graph: FrozenFunctionGraph, inputs: Sequence[Callable[[], Value]]
+    ) -> list[Value]:
+        """Write a graph's nodes. Each input is read when it is first needed."""
+
+    @abc.abstractmethod
+    def node(self, node: FrozenApply, given: Sequence[Value]) -> list[Value]:
+        """Write one node."""
+
+    def write(self, step: Step, given: Sequence[Value]) -> list[Value]:
+        """Write one step of a graph, and end the work on it."""
+        if isinstance(step, FrozenApply):
+            results = self.node(step, given)
+        else:
+            results = step.write(self, given)
+        self.done([*given, *results])
+        return results
+
+    def reserve(self, kinds: Sequence[Kind], foreign: bool = False) -> list[str]:
+        """Places, one after another, for values whose references are ours.
+
+        A ``foreign`` place is filled by something other than `runtime.allocate`.
+        """
+        places = []
+        for kind in kinds:
+            places.append(place := f"%held.{len(self._held)}")
+            self._held[place] = kind, self._words
+            self._words += kind.words
+            if kind.is_array:
+                self._unmarked.append(place)
+        if foreign:
+            self._foreign.update(places)
+        return places
+
+    def allocate(self, kind: Kind, shape: Sequence[str], place: str = "") -> Array:
+        """A dense array whose elements are yet to be written."""
+        place = place or self.reserve([kind])[0]
+        runtime.allocate(self.code, place, kind, shape)
+        array = Array(self.code, kind, place, owner=place)
+        array.shape, array.strides = list(shape), View.dense_strides(self.code, shape, kind)
+        array.prepare()
+        return array
+
+    def allocated(self, value: Value) -> bool:
+        """Whether a value is the whole of an array that `runtime.allocate` gave this function."""
+        return type(value) is Array and value.owner is not None and value.owner not in self._foreign
+
+    def received(self, kinds: Sequence[Kind], places: Sequence[str]) -> list[Value]:
+        self.code.stop_on_error()
+        return [value_at(self.code, *pair, owned=True) for pair in zip(kinds, places, strict=True)]
+
+    def call(
+        self, piece: Code, values: Sequence[Value], address: str = "", foreign: bool = False
+    ) -> list[Value]:
+        """Call a piece by its name, unless there is an operand with its ``address``.
+
+        ``foreign`` must be true for Numba's pieces.
+        """
+        if not address:
+            self.module.called[piece.name] = piece
+        places = self.reserve(piece.results, foreign)
+        arguments = [value.argument for value in values] + [f"ptr {place}" for place in places]
+        self.code.call(address or piece.name, "ptr %error", *arguments)
+        return self.received(piece.results, places)
+
+    def address_of(self, part: Fresh | Perform) -> str:
+        self.live.append(part)
+        return self.code.load("ptr", "%table", self._table_words + len(self.live) - 1)
+
+    def used(self, values: Iterable[Value]) -> None:
+        """Note that these values were needed until now."""
+        mark = self.code.mark()
+        self._last_use |= {v.owner: mark for v in values if isinstance(v, Array) and v.owner}
+
+    def done(self, values: Iterable[Value]) -> None:
+        """End the work on a node. Its scratch arrays were needed until now, as ``values`` were."""
+        self._last_use |= dict.fromkeys(self._unmarked, self.code.mark())
+        self._unmarked.clear()
+        self.used(values)
+
+    def _count(self, action: str, kind: Kind, address: str) -> None:
+        conversions = self.library.conversions(kind)
+        self.module.called[conversions.name] = conversions
+        self.code.call(f"{conversions.name}.{action}", "ptr null", f"ptr {address}")
+
+    def keep(self, value: Value, place: str) -> None:
+        """Put a value at ``place``, with a reference of its own that can outlive the call."""
+        code, kind = self.code, value.kind
+        if isinstance(value, Number):
+            code.store(value.argument, place)
+        elif isinstance(value, Array):
+            shape = f"i64 {kind.ndim}", f"i1 {int(kind.layout == 'F')}"
+            code.call(runtime.KEEP, "ptr %error", f"ptr {place}", value.argument, *shape)
+            code.stop_on_error()
+        else:
+            code.copy(place, value.address, kind.other_size)
+            self._count("retain", kind, place)
+
+    def forget(self, place: str) -> None:
+        """Release a value that is not an array, so that its place can be filled again."""
+        kind, _ = self._held[place]
+        self._count("release", kind, place)
+        self.code.store(f"[{kind.words} x i64] zeroinitializer", place)
+
+    @contextlib.contextmanager
+    def step(self) -> Iterator[None]:
+        """One pass through a loop, which must leave its places ready for the next."""
+        before = len(self._held)
+        yield
+        self.done(())
+        for place, (kind, _) in list(self._held.items())[before:]:
+            if kind.layout == "other":
+                self.forget(place)
+
+    @contextlib.contextmanager
+    def inner(self, effort: int) -> Iterator[Self]:
+        """Write a piece, and call it. It gets its arguments by the ``take`` methods."""
+        inner = type(self)(self.library, self._table_words, self)
+        yield inner
+        inner._close()
+        inner.code.end()
+        piece = self.library.assembled(inner.module, (), effort)
+        self.module.called |= {**inner.module.called, piece.name: piece}
+        places = self.reserve([kind for kind, _ in inner._held.values()])
+        inner._outer_places = dict(zip(inner._held, places, strict=True))
+        frame = places[0] if places else "null"
+        self.code.call(piece.name, "ptr %error", "ptr %table", f"ptr {frame}", *inner._taken)
+        self.code.stop_on_error()
+
+    def left_by(self, inner: Self, place: str) -> Value:
+        """What an inner function left at one of its places."""
+        kind, _ = inner._held[place]
+        return value_at(self.code, kind, inner._outer_places[place], owned=True)
+
+    def take(self, operand: str, type_: str = "i64") -> str:
+        """An operand of the outer function, as a new parameter of this one."""
+        name = f"%taken.{len(self._taken)}"
+        self._taken.append(f"{type_} {operand}")
+        self.code.parameters.append(f"{type_} {name}")
+        return name
+
+    def take_elements(self, array: Array, shape: Sequence[str] | None = None) -> View:
+        """An array to loop over, so that one piece serves every layout.
+
+        ``shape`` has its lengths, if this function has them already.
+        """
+        data, kind = self.take(array.data, "ptr"), array.kind._replace(layout="A")
+        shape = list(map(self.take, array.shape)) if shape is None else shape
+        return View(self.code, kind, data, shape, list(map(self.take, array.strides)))
+
+    def take_array(self, array: Array) -> Array:
+        """An array with all that is known of it. Its fields are loaded now, ahead of any loop."""
+        taken = Array(self.code, array.kind, self.take(array.address, "ptr"))
+        pairs = zip(array.shape, taken.shape, strict=True)
+        taken.shape = ["1" if known == "1" else loaded for known, loaded in pairs]
+        taken.dense, _ = array.dense, (taken.data, taken.strides)
+        return taken
+
+    def take_value(self, value: Value) -> Callable[[], Value]:
+        """A value that this function only reads. One element comes in a register."""
+        if isinstance(value, Other):
+            other = Other(value.kind, self.take(value.address, "ptr"))
+            return lambda: other
+        if isinstance(value, Array) and not value.is_single:
+            array = self.take_array(value)
+            return lambda: array
+        given = value if isinstance(value, Number) else value.read()
+        number = Number(given.kind, self.take(given.operand, given.kind.element))
+        if isinstance(value, Number):
+            return lambda: number
+        return lambda: cell(self.code, number, value.kind.ndim)
+
+    def _close(self) -> None:
+        code = self.code
+        for place, (_, start) in self._held.items():
+            code.first(f"{place} = getelementptr i64, ptr %held, i64 {start}")
+        for owner, mark in self._last_use.items():
+            if not self.repeats or owner in self._foreign:
+                code.call(runtime.RELEASE, f"ptr {owner}")
+                code.add_at(mark)
+
+    def finish(self, outputs: Sequence[Value]) -> None:
+        """End the driver."""
+        code = self.code
+        for value, offset in zip(outputs, offsets(v.kind for v in outputs), strict=False):
+            self.keep(value, code.word("%results", offset))
+        self.done(outputs)
+        code.first(f"%held = alloca [{self._words} x i64], align {WORD}")
+        self._close()
+        code.go_to("exit")
+        for place, (kind, _) in self._held.items():
+            if kind.layout == "other":
+                self._count("release", kind, place)
+        arrays = np.array([start for kind, start in self._held.values() if kind.is_array], np.int64)
+        with code.when(code.let(f"icmp ne ptr {code.load('ptr', '%error')}, null")):
+            listing = self.module.constant(arrays.tobytes())
+            code.call(runtime.RELEASE_ALL, "ptr %held", f"ptr {listing}", f"i64 {len(arrays)}")
+        code.do("ret void")
+        self.module.declarations[ZERO] = f'declare void @"{ZERO}"(ptr, i8, i64, i1)'
+        code.first(f"call void @{ZERO}(ptr %held, i8 0, i64 {self._words * WORD}, i1 0)")

@@ -1,0 +1,1 @@
+"""Products, factors and convolutions: in plain loops, or by BLAS and LAPACK."""

@@ -1,0 +1,1 @@
+"""Writing LLVM's assembly language, compiling it, and loading the result."""

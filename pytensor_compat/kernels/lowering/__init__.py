@@ -1,0 +1,1 @@
+"""From a frozen graph to the steps of its driver, and the code for each step."""

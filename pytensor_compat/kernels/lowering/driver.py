@@ -1,0 +1,260 @@
+"""A graph's driver: the one function that calls its pieces in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+
+import numpy as np
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scalar.basic import ScalarOp, ScalarType
+from pytensor.scan.op import Scan
+from pytensor.tensor.basic import (
+    Alloc,
+    AllocEmpty,
+    ARange,
+    ExtractDiag,
+    Eye,
+    Join,
+    MakeVector,
+    Nonzero,
+    ScalarFromTensor,
+    Split,
+    TensorFromScalar,
+)
+from pytensor.tensor.blas import BatchedDot
+from pytensor.tensor.blockwise import BlockwiseWithCoreShape
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.math import Dot
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.signal.conv import Convolve1d
+from pytensor.tensor.subtensor import IncSubtensor, Subtensor
+from pytensor.tensor.type import TensorType
+
+from frozen_graph.graph import FrozenFunctionGraph
+from frozen_graph.nodes import FrozenApply, FrozenConstant, Node
+from pytensor_compat.conversion.nesting import class_of
+from pytensor_compat.conversion.payloads import data_in, type_in
+from pytensor_compat.conversion.provenance import package_of
+from pytensor_compat.kernels.dependencies import is_ready
+from pytensor_compat.kernels.emitter import Emitter, Step, Writer
+from pytensor_compat.kernels.linalg import convolution, matrix_products, triangular
+from pytensor_compat.kernels.llvm.machine_code import Code, Fresh
+from pytensor_compat.kernels.llvm.values import Array, Declined, Value, View, offsets, value_at
+from pytensor_compat.kernels.lowering import (
+    batch_loop,
+    blocks,
+    constructors,
+    elementwise,
+    row_passes,
+    scan_loop,
+    subtensors,
+    views,
+)
+from pytensor_compat.kernels.pieces import Library, Verdict
+from pytensor_compat.kernels.runtime import runtime
+from pytensor_compat.kernels.runtime.program import Perform, Program
+from pytensor_compat.upstream import lines, numba_backend, numba_ops, numba_runtime
+from pytensor_compat.upstream.numba_backend import Route
+from pytensor_compat.upstream.numba_layout import GENERATOR, Kind
+
+#: The ops whose code we write. Any other, and any that its writer declines, is left to Numba.
+WRITERS: dict[type, Writer] = {
+    ScalarOp: elementwise.scalar_op,
+    Elemwise: elementwise.elemwise,
+    CAReduce: elementwise.reduction,
+    **dict.fromkeys(lines.FUSED_ELEMWISE_OPS, elementwise.elemwise),
+    **dict.fromkeys(numba_backend.SCALAR_REDUCTIONS, elementwise.scalar_reduction),
+    ScalarFromTensor: views.to_scalar,
+    TensorFromScalar: views.to_tensor,
+    Shape_i: views.length,
+    DimShuffle: views.dimshuffle,
+    SpecifyShape: views.specify_shape,
+    CheckAndRaise: views.check,
+    Subtensor: views.subtensor,
+    **dict.fromkeys(numba_backend.SCALAR_SUBTENSORS, views.scalar_subtensor),
+    TypeCastingOp: views.identity,
+    Reshape: views.reshape,
+    Split: views.split,
+    ExtractDiag: views.diagonal,
+    Alloc: constructors.filled,
+    AllocEmpty: constructors.empty,
+    ARange: constructors.arange,
+    DeepCopyOp: constructors.deep_copy,
+    Eye: constructors.eye,
+    Nonzero: constructors.nonzero,
+    Shape: constructors.shape_vector,
+    MakeVector: constructors.vector,
+    Join: constructors.join,
+    **dict.fromkeys(numba_backend.SCALARIZED_JOINS, constructors.vector),
+    IncSubtensor: subtensors.update,
+    **dict.fromkeys(lines.ARRAY_READS, subtensors.gather),
+    **dict.fromkeys(lines.ARRAY_WRITES, subtensors.scatter),
+    Dot: matrix_products.dot,
+    BatchedDot: matrix_products.dot,
+    numba_ops.Cholesky: triangular.cholesky,
+    numba_ops.CholeskySolve: triangular.cholesky_solve,
+    numba_ops.SolveTriangular: triangular.solve_triangular,
+    Convolve1d: convolution.convolve,
+    Scan: scan_loop.scan,
+    BlockwiseWithCoreShape: batch_loop.blockwise,
+}
+#: `explain` tells when one of these is left to Numba.
+_LOOPS = {scan_loop.scan: "a Scan", batch_loop.blockwise: "a Blockwise"}
+
+
+def _writer_of(cls: type) -> Writer | None:
+    """A package's subclass has its parent's code, unless it has registered its own."""
+    handlers = numba_backend.handlers_of(cls) if package_of(cls) != "pytensor" else ()
+    if any(package_of(handler) != "pytensor" for handler in handlers):
+        return None
+    return next((WRITERS[base] for base in cls.__mro__ if base in WRITERS), None)
+
+
+def _is_built_in(node: Node) -> bool:
+    """None, a slice or a sparse matrix: a constant that only Numba can lay out."""
+    return isinstance(node, FrozenConstant) and type(type_in(node.type)) not in (
+        TensorType,
+        ScalarType,
+    )
+
+
+def _may_hold_arrays(kind: Kind) -> bool:
+    return kind.layout == "other" and kind.dtype != GENERATOR.dtype
+
+
+class _Driver(Emitter):
+    def _constant(self, node: FrozenConstant) -> Value:
+        type_, data = type_in(node.type), data_in(node.data)
+        if isinstance(type_, ScalarType):
+            return self.arithmetic.constant(type_.dtype, data)
+        array = np.asarray(data, type_.dtype, order="C")
+        shape, strides = (list(map(str, counts)) for counts in (array.shape, array.strides))
+        place = self.module.constant(array.tobytes())
+        return View(self.code, Kind(type_.dtype, array.ndim, "C"), place, shape, strides)
+
+    def graph(
+        self,
+        graph: FrozenFunctionGraph,
+        inputs: Sequence[Callable[[], Value]],
+        steps: Sequence[Step] | None = None,
+    ) -> list[Value]:
+        known: dict[Node, Value] = {}
+        sources = dict(zip(graph.inputs, inputs, strict=True))
+
+        def value(node: Node) -> Value:
+            if node not in known:
+                is_constant = isinstance(node, FrozenConstant)
+                known[node] = self._constant(node) if is_constant else sources[node]()  # type: ignore[arg-type, index]
+            return known[node]
+
+        for step in graph.nodes if steps is None else steps:
+            given = [value(operand) for operand in step.inputs if not _is_built_in(operand)]
+            known.update(zip(step.outputs, self.write(step, given), strict=True))
+        return list(map(value, graph.outputs))
+
+    def _inlined(self, node: FrozenApply, given: Sequence[Value]) -> list[Value]:
+        return self.graph(node.op.value.thing.body.graph, [lambda v=v: v for v in given])
+
+    def node(self, node: FrozenApply, given: Sequence[Value]) -> list[Value]:
+        thing, library = node.op.value.thing, self.library
+        cls = class_of(thing)
+        built_in = {i: c for i, c in enumerate(node.inputs) if _is_built_in(c)}
+        if writer := _writer_of(cls):
+            try:
+                if library.provenance.of_op(node.op).is_users:
+                    raise Declined("it holds code of your own")
+                return writer(self, node, given)
+            except Declined as reason:
+                if writer in _LOOPS:
+                    why = str(reason) or "one of its values is not an array"
+                    self.notes.append(f"{_LOOPS[writer]} is left to Numba: {why}")
+                elif self.repeats and issubclass(cls, lines.FUSED_ELEMWISE_OPS) and not built_in:
+                    # Numba's loop would allocate at each step, which costs more than fusion gains.
+                    return self._inlined(node, given)
+        elif issubclass(cls, OpFromGraph) and not built_in and is_ready(thing):
+            if library.route(node.op) is Route.BODY:
+                return self._inlined(node, given)
+        types = [type_in(type_) for type_ in node.types]
+        may_perform = all(type(type_) is TensorType for type_ in types)
+        found = library.node(node, [value.kind for value in given], built_in, may_perform)  # type: ignore[arg-type]
+        if isinstance(found, Code) and not any(map(_may_hold_arrays, found.results)):
+            return self.call(found, given, foreign=True)
+        # Python code or a sparse matrix may hold on to an array, so it gets none from the stack.
+        kinds = [value.kind for value in given]
+        if found is Verdict.PERFORM:
+            outputs = [Kind(type_.dtype, type_.ndim, "C") for type_ in types]
+            mutable = library.mutable_node(node, built_in)  # type: ignore[arg-type]
+            return self._perform(Perform(mutable, tuple(built_in), kinds, outputs), given)
+        assert not isinstance(found, Verdict)
+        places = self.reserve(kinds, foreign=True)
+        for value, place in zip(given, places, strict=True):
+            self.keep(value, place)
+        kept = self.received(kinds, places)
+        if isinstance(found, Fresh):
+            return self.call(found.code, kept, self.address_of(found), foreign=True)
+        return self.call(found, kept, foreign=True)
+
+    def _perform(self, perform: Perform, given: Sequence[Value]) -> list[Value]:
+        code, starts = self.code, offsets(perform.inputs)
+        frame = code.alloca(f"[{starts[-1]} x i64]")
+        for value, start in zip(given, starts, strict=False):
+            self.keep(value, code.word(frame, start))
+        places = self.reserve(perform.outputs, foreign=True)
+        call = self.address_of(perform)
+        code.call(runtime.PERFORM, "ptr %error", f"ptr {call}", f"ptr {frame}", f"ptr {places[0]}")
+        return self.received(perform.outputs, places)
+
+
+def _steps(graph: FrozenFunctionGraph, thin: Collection[Node], library: Library) -> list[Step]:
+    """Sums are taken in another order only where loops have lanes, which do that too."""
+
+    def writer_of(node: FrozenApply) -> Writer | None:
+        if library.provenance.of_op(node.op).is_users or any(map(_is_built_in, node.inputs)):
+            return None
+        return _writer_of(class_of(node.op.value.thing))
+
+    steps = row_passes.steps_of(graph, thin, library)
+    return blocks.grouped(graph, steps, thin, writer_of) if numba_runtime.lanes() > 1 else steps
+
+
+def assemble(
+    graph: FrozenFunctionGraph, arguments: Sequence[Kind], hidden: Sequence[Kind], library: Library
+) -> Program:
+    """The machine code for a graph whose last inputs are in the table."""
+    arguments = tuple(map(library.complete, arguments))
+    driver = _Driver(library, offsets(hidden)[-1])
+    code = driver.code
+
+    def source(
+        frame: str, kind: Kind, offset: int, static: Sequence[int | None]
+    ) -> Callable[[], Value]:
+        def read() -> Value:
+            value = value_at(code, kind, code.word(frame, offset))
+            if isinstance(value, Array) and 1 in static:
+                value.shape = ["1" if n == 1 else value.shape[i] for i, n in enumerate(static)]
+            return value
+
+        return read
+
+    # A constant's shape is what its type says. An argument's need not be.
+    shapes = [getattr(type_in(given.type), "shape", ()) for given in graph.inputs[len(arguments) :]]
+    inputs = [
+        source("%arguments", *pair, ()) for pair in zip(arguments, offsets(arguments), strict=False)
+    ]
+    inputs += [
+        source("%table", *triple) for triple in zip(hidden, offsets(hidden), shapes, strict=False)
+    ]
+    constants = zip(graph.inputs[len(arguments) :], hidden, strict=True)
+    thin = [node for node, kind in constants if kind.layout in ("F", "A")]
+    outputs = driver.graph(graph, inputs, _steps(graph, thin, library))
+    driver.finish(outputs)
+    own = library.assembled(driver.module, [value.kind for value in outputs], effort=1)
+    passed = [*arguments, *own.results]
+    passed += [kind for part in driver.live if isinstance(part, Perform) for kind in part.inputs]
+    conversions = {kind: library.conversions(kind) for kind in passed if not kind.is_array}
+    shared, raising = library.runtime()
+    called = (shared, *driver.module.called.values())
+    live, notes = tuple(driver.live), tuple(dict.fromkeys(driver.notes))
+    return Program(own, raising, called, conversions, arguments, live, notes)

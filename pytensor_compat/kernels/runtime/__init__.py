@@ -1,0 +1,1 @@
+"""What machine code needs at a call: memory, arguments, constants and results."""
