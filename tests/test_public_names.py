@@ -12,7 +12,7 @@ from pytensor.tensor.elemwise import Elemwise
 import frozen_graph
 import pytensor_compat as pc
 from pytensor_compat import *  # noqa: F403
-from tests.support import PY, function, loop, python
+from tests.support import function, loop, python
 
 NAMES = """Blockwise OpFromGraph Scan cache_info explain freeze graph_substitute inner_graph install
 independent_apply_nodes_between installed is_in_ancestors rewrite thaw uninstall""".split()
@@ -54,7 +54,7 @@ def test_graphs_ops_and_editing():
 def test_the_shim_and_its_reports(folder):
     def compile_one():
         x = pt.dvector("x")
-        assert pytensor.function([x], np.pi * pt.tanh(x), mode=PY)([0.0]) == 0
+        assert pytensor.function([x], np.pi * pt.tanh(x), mode="NUMBA")([0.0]) == 0
 
     with pc.installed(folder, False, False):
         compile_one()
@@ -64,7 +64,7 @@ def test_the_shim_and_its_reports(folder):
     assert (info.hits, info.disk_hits, info.misses, info.bypasses) == (1, 1, 0, 0)
     (record,) = pc.explain()
     (step,) = record.steps
-    assert (step.stage, step.outcome, step.reason) == ("rewriting", "disk hit", "")
+    assert (step.stage, step.outcome, step.reason) == ("kernel", "disk hit", "")
     assert "x" in record.title and record.reused and record.seconds["rewriting"] >= 0
     assert str(pc.explain())
     pc.uninstall()

@@ -20,10 +20,13 @@ def _count(number: int, noun: str) -> str:
 def summary(totals: Totals, verifying: bool = False) -> str:
     """How much was reused, and how long compiling took. It is empty if nothing was compiled."""
     verdicts, checked = totals.verdicts, totals.steps["verify", "checked"]
-    if not (checked or any(verdicts.keys())):
+    if not (checked or verdicts):
         return ""
     whole, partly = verdicts[report.WHOLE], verdicts[report.PARTLY]
-    text = f"reused {whole} of {_count(whole + partly + verdicts[report.ANEW], 'compile')}"
+    if needing := whole + partly + verdicts[report.ANEW]:
+        text = f"reused {whole} of {_count(needing, 'compile')}"
+    else:
+        text = f"{_count(verdicts.total(), 'compile')} needed no machine code from Numba"
     text += f" and parts of {partly} more" if partly else ""
     text += f"; compiling took {totals.seconds:,.1f} s"
     return text + (f"; verified {_count(checked, 'function')}" if verifying or checked else "")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
@@ -29,7 +28,7 @@ class Found(NamedTuple, Generic[T]):
 def look_up(
     name: str, compute: Callable[[], T], size: Callable[[T], int], portable: bool = True
 ) -> Found[T]:
-    """The entry of this name, which is a key's digest and a suffix such as ``.graph``.
+    """The entry of this name, which is a key's digest and a suffix such as ``.kernel``.
 
     Parameters
     ----------
@@ -38,18 +37,18 @@ def look_up(
     portable
         Whether the name means the same in other processes. If not, the folder is left out.
     """
-    start, store = time.perf_counter(), memory.store if portable else None
+    store = memory.store if portable else None
     if (kept := memory.entries.get(name)) is not None:
         outcome = report.HIT
     elif store is not None and (kept := memory.load(name)) is not None:
         outcome = report.DISK_HIT
     else:
-        outcome, kept = report.MISS, (compute(), time.perf_counter() - start)
-    entry, once_took = kept
+        outcome, kept = report.MISS, (compute(),)  # In a tuple, since an entry may be None.
+    entry = kept[0]
     if outcome != report.HIT:
         memory.entries.put(name, kept, size(entry))
     if store is not None and outcome != report.DISK_HIT:
         if outcome == report.MISS or not store.touch(name):
             memory.save(name, kept)
-    report.looked_up(name, outcome, max(once_took - (time.perf_counter() - start), 0.0))
+    report.looked_up(name, outcome)
     return Found(entry, outcome)

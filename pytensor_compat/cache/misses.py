@@ -7,10 +7,8 @@ from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
-from pytensor.graph.basic import Variable
-
 from frozen_graph.graph import FrozenFunctionGraph
-from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node
+from frozen_graph.nodes import FrozenApply, FrozenConstant, Node
 from frozen_graph.traversal import ancestry
 from pytensor_compat.cache import memory, origin, report
 from pytensor_compat.cache.key import Key
@@ -30,7 +28,7 @@ _GONE = "its entry is gone, or damaged", "If this recurs, see whether `cache inf
 class _Compile(NamedTuple):
     """What is kept of a compile. It holds checksums only, and none of the user's names or values.
 
-    ``variables`` maps each name to its definition: a model's variables, or a function's inputs.
+    ``variables`` maps the name of each of a model's variables to its definition.
     """
 
     digest: str
@@ -45,8 +43,7 @@ class _Compile(NamedTuple):
             return 2.0
         if not (self.instance or old.instance):
             size = max(len(self.contents), len(old.contents), 1)
-            same_inputs = self.variables.keys() == old.variables.keys()
-            return len(self.contents & old.contents) / size if same_inputs else 0.0
+            return len(self.contents & old.contents) / size
         if (self.instance, self.variables) == (old.instance, old.variables):
             return 0.0  # Another function of this very model.
         names = len(self.variables.keys() & old.variables.keys())
@@ -80,12 +77,9 @@ def _model_edits(definitions: dict[str, int], old: _Compile) -> Iterator[str]:
         yield "a variable is gone" if gone == 1 else f"{gone} variables are gone"
 
 
-def _function_edit(graph: FrozenFunctionGraph, inputs: Sequence[Variable], old: _Compile) -> str:
+def _function_edit(graph: FrozenFunctionGraph, old: _Compile) -> str:
     for node in (node for short, node in _contents(graph).items() if short not in old.contents):
         match node:
-            case FrozenInput() if node.index < len(inputs) and node in graph.inputs:
-                given = inputs[node.index]
-                return f"the input `{given.name or node.index}` is now a {given.type}"
             case FrozenConstant():
                 return f"the constant {' '.join(str(node.data).split())[:60]} is new"
             case FrozenApply():
@@ -110,22 +104,15 @@ def _kept_in_memory(graph: FrozenFunctionGraph) -> Iterator[Cause]:
         yield Cause(reason, advice if is_users(op) else "")
 
 
-def explain_miss(
-    stage: str,
-    key: Key,
-    graph: FrozenFunctionGraph,
-    inputs: Sequence[Variable] = (),
-    is_made: bool = True,
-) -> Cause:
+def explain_miss(stage: str, key: Key, graph: FrozenFunctionGraph, is_made: bool = True) -> Cause:
     """Say why ``key`` missed. If its entry has now been made, later misses are told by it."""
     where = (report.current() or report.Record("")).origin
-    definitions = origin.definitions(where)
-    variables = definitions or dict.fromkeys((str(given.name) for given in inputs), 0)
+    definitions = origin.definitions(where) or {}
     new = _Compile(
         graph.digest,
         key.checksums(),
         frozenset(() if definitions else _contents(graph)),
-        {_checksum(name): value for name, value in variables.items()},
+        {_checksum(name): value for name, value in definitions.items()},
         where.instance if definitions else "",
     )
     # Only what one script compiles for one purpose is ever compared.
@@ -139,7 +126,7 @@ def explain_miss(
     else:
         causes = list(map(Cause, _model_edits(definitions, old))) if definitions else []
         if new.digest != old.digest and not definitions:
-            causes.append(Cause(_function_edit(graph, inputs, old)))
+            causes.append(Cause(_function_edit(graph, old)))
         causes += _settings(new, old)
         other_data = Cause("the same variables, but with other shapes, types of data or options")
         causes = causes or [Cause(*_GONE) if new.digest == old.digest else other_data]

@@ -8,7 +8,7 @@ import logging
 import time
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -21,7 +21,7 @@ WHOLE, PARTLY, ANEW = "reused", "partly reused", "compiled"
 #: The activity that is a share of the others.
 INNER_GRAPHS = "of which inner graphs"
 _WORDS = {
-    **{"inner graph": "a loop or subgraph", "kernel": "machine code", "pieces": "its pieces"},
+    **{"kernel": "machine code", "pieces": "its pieces"},
     **{HIT: "reused", DISK_HIT: "reused from disk", MISS: "new", BYPASS: "not cached"},
 }
 _KEPT = 500
@@ -41,36 +41,37 @@ class Cause(NamedTuple):
     advice: str = ""
 
 
-class _Lookup(NamedTuple):
-    stage: str
-    outcome: str
-    reason: str = ""
-
-
-class Step(_Lookup):
-    """One lookup. As a tuple it is a stage, an outcome and a reason.
+class Step(NamedTuple):
+    """What one stage of a compile did.
 
     Attributes
     ----------
+    outcome
+        `HIT`, `DISK_HIT`, `MISS` or `BYPASS` for a lookup, and any other word for other work.
     reused, made
         For the stage "pieces", how many there were of each.
     is_pending
         Whether the work waits for the function's first call.
     """
 
-    advice, reused, made, is_pending = "", 0, 0, False
+    stage: str
+    outcome: str
+    reason: str = ""
+    advice: str = ""
+    reused: int = 0
+    made: int = 0
+    is_pending: bool = False
 
     @classmethod
-    def of(cls, stage: str, outcome: str, cause: Cause, **fields: int) -> Self:
-        step = cls(stage, outcome, cause.reason)
-        vars(step).update(fields, advice=cause.advice)
-        return step
+    def of(cls, stage: str, outcome: str, cause: Cause, **fields: Any) -> Step:
+        return cls(stage, outcome, *cause, **fields)
 
     def __str__(self) -> str:
         return f"{self.stage}: {self.outcome}" + (f" - {self.reason}" if self.reason else "")
 
     def in_words(self) -> str:
-        return ": ".join(_WORDS.get(part, part) for part in self if part)
+        parts = self.stage, self.outcome, self.reason
+        return ": ".join(_WORDS.get(part, part) for part in parts if part)
 
 
 @attrs.define(eq=False)
@@ -81,11 +82,11 @@ class Record:
     steps: list[Step] = attrs.field(factory=list)
     seconds: dict[str, float] = attrs.field(factory=dict)
     origin: Origin = attrs.field(factory=Origin)
-    seconds_saved: float = 0.0
 
     @property
     def reused(self) -> bool:
-        return any(step.outcome in (HIT, DISK_HIT) for step in self.steps)
+        """Whether the machine code of the whole function was found."""
+        return any(s.stage == "kernel" and s.outcome in (HIT, DISK_HIT) for s in self.steps)
 
     @property
     def verdict(self) -> str:
@@ -119,7 +120,6 @@ class Totals:
     pieces_reused: int = 0
     pieces_made: int = 0
     seconds: float = 0.0
-    seconds_saved: float = 0.0
 
     def plus(self, records: Iterable[Record]) -> Totals:
         new = attrs.evolve(self, verdicts=self.verdicts.copy(), steps=self.steps.copy())
@@ -130,7 +130,6 @@ class Totals:
                 new.pieces_reused += step.reused
                 new.pieces_made += step.made
             new.seconds += sum(record.seconds.values()) - record.seconds.get(INNER_GRAPHS, 0)
-            new.seconds_saved += record.seconds_saved
         return new
 
 
@@ -191,46 +190,30 @@ def compiling(title: str, resumed: Record | None = None) -> Iterator[tuple[Recor
             logger.info("%s", printable(", ".join([*subject, step.in_words()])))
 
 
-def looked_up(name: str, outcome: str, seconds_saved: float) -> None:
+def looked_up(name: str, outcome: str) -> None:
     """Count one lookup of the compile under way."""
     if (under_way := _current.get()) is not None:
-        under_way[0].seconds_saved += seconds_saved
         under_way[1].count(name, is_hit=outcome != MISS)
 
 
-class _Rewritings(NamedTuple):
+class CacheInfo(NamedTuple):
+    """Lookups of machine code: first for whole functions, then for their pieces.
+
+    Each count of hits includes the disk's.
+    """
+
     hits: int
     disk_hits: int
     misses: int
     bypasses: int
-
-
-class CacheInfo(_Rewritings):
-    """Lookups since the shim was installed. Each count of hits includes the disk's.
-
-    As a tuple it is the four counts for rewriting. The other fields are read by name.
-    """
-
-    kernel_hits = kernel_disk_hits = kernel_misses = kernel_bypasses = 0
-    piece_hits = piece_misses = 0
-    seconds_saved = 0.0
-
-    def __repr__(self) -> str:
-        fields = {**self._asdict(), **vars(self)}
-        return f"CacheInfo({', '.join(f'{name}={value}' for name, value in fields.items())})"
+    piece_hits: int
+    piece_misses: int
 
 
 def cache_info() -> CacheInfo:
-    """Count what was reused, done anew or left to PyTensor."""
+    """Count the machine code that was reused, made or left to PyTensor, under this install."""
     totals = history.totals()
-
-    def counts(*stages: str) -> _Rewritings:
-        outcomes = HIT, DISK_HIT, MISS, BYPASS
-        hits, *rest = (sum(totals.steps[s, outcome] for s in stages) for outcome in outcomes)
-        return _Rewritings(hits + rest[0], *rest)
-
-    info = CacheInfo(*counts("rewriting", "inner graph"))
-    vars(info).update({f"kernel_{name}": n for name, n in counts("kernel")._asdict().items()})
-    info.piece_hits, info.piece_misses = totals.pieces_reused, totals.pieces_made
-    info.seconds_saved = round(totals.seconds_saved, 3)
-    return info
+    hits, disk_hits, *rest = (totals.steps["kernel", way] for way in (HIT, DISK_HIT, MISS, BYPASS))
+    return CacheInfo._make(
+        [hits + disk_hits, disk_hits, *rest, totals.pieces_reused, totals.pieces_made]
+    )

@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 MB = 10**6
 _MAGIC = b"frozen-graph cache 1\n"
+# Nothing writes a ".graph", but one that 0.1.0 left has to be evicted and cleared.
 _ENTRY = re.compile(r"[0-9a-f]{64}\.(graph|kernel|piece|keys)")
 _UNFINISHED = re.compile(r"[0-9a-f]{32}\.writing")
 _ABANDONED_AFTER_SECONDS = 600

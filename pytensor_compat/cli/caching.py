@@ -71,10 +71,10 @@ def _left(count: int) -> int:
 
 
 def clear_model(store: Store, name: str) -> int:
-    """Clear the models that a script, one of its lines or an ID stands for."""
+    """Clear the models that a script, or one of its lines, stands for."""
     chosen, total = [], usage.Usage()
     for model in usage.by_model(store):
-        if model.model and name in (model.place, model.place.rpartition(":")[0], model.model):
+        if model.model and name in (model.place, model.place.rpartition(":")[0]):
             chosen.append(model.model)
             total.add(model)
     if not chosen:

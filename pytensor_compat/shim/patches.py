@@ -1,6 +1,6 @@
 """Each attribute and handler that the shim replaces, under the feature that it belongs to.
 
-The passes that it adds are in `cache.sequence`, and `subclasses` covers what subclasses override.
+The passes that it adds are in `sequence`, and `subclasses` covers what subclasses override.
 Each feature imports its own modules, so that one which fails takes no other with it.
 """
 
@@ -103,8 +103,7 @@ def _backend(package: str) -> Iterator[Patch]:
 
 
 def _compiles() -> Iterator[Patch]:
-    from pytensor_compat.cache import rewriter
-    from pytensor_compat.shim import compiling
+    from pytensor_compat.shim import compiling, rewriter
     from pytensor_compat.upstream.lines import FunctionMaker
 
     yield Patch("pytensor.compile.mode:Mode", "optimizer", rewriter.optimizer, "add our passes")
@@ -260,7 +259,7 @@ FEATURES = (
     # Whatever the options, since patches of one target must be undone in reverse order.
     Feature(gates.VERIFIED_NUTPIE, _verified_nutpie, "nutpie.compile_pymc"),
     Feature(gates.LATE_FOLDING, _late_folding, option="late_folding"),
-    Feature(gates.REWRITING, option="reuse"),
+    Feature(gates.KEYS, option="reuse"),
     # Not on "pymc", which is half imported when its import of PyTensor installs the shim.
     Feature(gates.PYMC, _pymc, "pymc.model.core", "reuse"),
     Feature(gates.KERNELS, _kernels, option="reuse", loads=("kernels.linking",)),

@@ -52,7 +52,7 @@ class _Shim:
             memory.clear_memory()
         else:
             options = options._replace(
-                reuse=options.reuse and gates.REWRITING.is_open(),
+                reuse=options.reuse and gates.KEYS.is_open(),
                 late_folding=options.late_folding and gates.LATE_FOLDING.is_open(),
             )
         set_installed(options, self.lifted)

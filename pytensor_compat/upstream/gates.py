@@ -16,12 +16,6 @@ def _query_of_a_mode() -> object:
     return Mode("py", "fast_compile")._optimizer
 
 
-def _features_of_a_graph() -> object:
-    from pytensor.graph.fg import FunctionGraph
-
-    return FunctionGraph([], [])._features
-
-
 FROZEN_OPS = Gate("frozen ops")
 COMPILES = Gate("watching compiles", _query_of_a_mode, after=FROZEN_OPS)
 
@@ -49,15 +43,10 @@ NUMBA_CORE_SHAPES = Gate(
 
 LATE_FOLDING = Gate("late folding", after=COMPILES)
 
-REWRITING = Gate(
-    "remembered rewriting",
-    _features_of_a_graph,
-    "pytensor:config._config_var_dict",
-    after=COMPILES,
-)
-PYMC = Gate("fewer garbage collections in PyMC", after=REWRITING)
+KEYS = Gate("keys of the cache", "pytensor:config._config_var_dict", after=COMPILES)
+PYMC = Gate("fewer garbage collections in PyMC", after=COMPILES)
 
-KERNELS = Gate("kernels", numba_needs.to_run, after=COMPILES)
+KERNELS = Gate("kernels", numba_needs.to_run, after=KEYS)
 NUTPIE = Gate("nutpie", nutpie_protocol.is_tested, after=KERNELS)
 
 VERIFIED_NUTPIE = Gate("verifying nutpie", after=COMPILES)

@@ -1,22 +1,15 @@
-"""The private parts of PyTensor's rewriting that the cache relies on."""
+"""The private parts of PyTensor's rewriting that the shim relies on."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from pytensor import config
 from pytensor.compile.mode import Mode
-from pytensor.graph.features import Feature
 from pytensor.graph.fg import FunctionGraph
 
-#: The group of passes for elementwise fusion, and those in it that read no number and no length.
+#: The group of passes for elementwise fusion, and the one in it that writes numbers into loops.
 FUSION = "elemwise_fusion"
-FUSION_PASSES = (
-    "composite_elemwise_fusion",
-    "local_useless_composite_outputs",
-    "local_careduce_fusion",
-)
 INLINE_CONSTANTS = "local_inline_composite_constants"
 
 
@@ -26,10 +19,6 @@ def flag_names() -> list[str]:
 
 def query_of(mode: Mode) -> Any:
     return mode._optimizer
-
-
-def features_of(fgraph: FunctionGraph) -> Sequence[Feature]:
-    return fgraph._features
 
 
 def active_mode(fgraph: FunctionGraph) -> Mode | None:

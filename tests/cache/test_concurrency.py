@@ -40,7 +40,8 @@ def test_threads_get_their_own_results_and_each_compile_is_counted(folder, mode)
     with pytensor.config.change_flags(**flags), ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda seed: fit(seed, mode), range(24)))
     info = pc.cache_info()
-    assert info.hits + info.misses == len(pc.explain()) == 24 and info.hits >= 12
+    assert len(pc.explain()) == 24
+    assert mode is PY or (info.hits + info.misses == 24 and info.hits >= 12)
 
 
 @pytest.mark.parametrize("meanwhile", ["another_thread_links", "ctrl_c"])
@@ -128,7 +129,7 @@ def test_a_writer_stopped_at_any_line_leaves_the_cache_sound(tmp_path, how):
         import itertools, os, signal, sys
         from pytensor_compat.cache import memory, store, usage
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        usage._MERGED_EVERY_BYTES, names = 1, [f"{n:064x}.graph" for n in range(3)]
+        usage._MERGED_EVERY_BYTES, names = 1, [f"{n:064x}.kernel" for n in range(3)]
 
         def write(folder):
             folder.write(names[2], b"new" * 10**4)
@@ -191,7 +192,7 @@ def test_eight_processes_fill_one_empty_folder(folder):
     (total,) = usage.by_model(store)
     assert total.hits + total.misses >= 16
     # In a process like theirs: this one has other flags, and so other keys.
-    ninth = start(1, 'assert compile_afresh(seed=1) == ["disk hit", "disk hit"]', folder)
+    ninth = start(1, 'assert compile_afresh(seed=1) == "disk hit"', folder)
     assert errors(ninth) == []
 
 
@@ -200,7 +201,7 @@ def test_eight_processes_race_while_the_cache_is_cleared(folder):
     code = """
         x = pt.dscalar()
         for turn in range(12):
-            compile_afresh("NUMBA" if turn % 6 == 0 else "FAST_COMPILE", turn)
+            compile_afresh(turn)
             assert function([x], x + np.float64(turn))(1.0) == turn + 1
     """
     racers = start(8, code, folder, PYTENSOR_COMPAT_CACHE_FILES="6")
@@ -210,4 +211,4 @@ def test_eight_processes_race_while_the_cache_is_cleared(folder):
     assert errors(racers) == []
     pc.install(cache=folder)
     compile_afresh()
-    assert compile_afresh() == ["disk hit", "disk hit"]
+    assert compile_afresh() == "disk hit"

@@ -2,64 +2,60 @@ import logging
 import pickle
 import re
 import sys
-import types
 
+import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
 from pytensor.graph import Apply, Op
 
 import pytensor_compat as pc
-from pytensor_compat.cache import explanation, lookup, memory, misses, report
+from pytensor_compat.cache import explanation, memory, misses, report
 from pytensor_compat.cache.key import Key
 from tests.support import PY, function, last_steps
 
 pytestmark = pytest.mark.usefixtures("shim")
 
 
-def test_cache_info_is_still_a_tuple_of_four_and_counts_kernels_by_name():
+def compiled(given, output):
+    """Machine code is made at the first call."""
+    pytensor.function([given], output, mode="NUMBA")(np.ones([2] * given.ndim))
+
+
+def test_cache_info_counts_machine_code_alone():
     x = pt.dvector("x")
-    for _ in range(3):
-        function([x], pt.exp(x), "NUMBA")([1.0])
-    hits, disk_hits, misses, bypasses = info = pickle.loads(pickle.dumps(pc.cache_info()))
-    assert info == (hits, disk_hits, misses, bypasses) == (2, 0, 1, 0)
-    assert list(info._asdict()) == ["hits", "disk_hits", "misses", "bypasses"]
-    assert (info.kernel_hits, info.kernel_misses) == (2, 1)
+    for mode in (PY, PY, "NUMBA", "NUMBA", "NUMBA"):
+        function([x], pt.exp(x), mode)([1.0])
+    info = pickle.loads(pickle.dumps(pc.cache_info()))
+    assert info[:4] == (2, 0, 1, 0) and info.piece_hits + info.piece_misses
+    assert [record.reused for record in pc.explain()] == [False, False, False, True, True]
 
 
-def test_the_time_saved_is_counted_once(monkeypatch):
-    clock = types.SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
-    monkeypatch.setattr(lookup, "time", clock)
-
-    def find(name, seconds, inner=None):
-        def compute():
-            clock.now += seconds
-            return inner and find(*inner)
-
-        return lookup.look_up(name, compute, lambda entry: 0)
-
-    with report.compiling("") as (record, _):
-        find("a.kernel", 1, ("a.piece", 10))
-        assert record.seconds_saved == 0
-        find("a.kernel", 1, ("a.piece", 10))
-        assert record.seconds_saved == 11
-        find("b.kernel", 1, ("a.piece", 10))
-    assert pc.cache_info().seconds_saved == 21
+def test_a_compile_for_another_backend_is_told_as_such():
+    function([x := pt.dvector("x")], pt.exp(x))
+    assert str(pc.explain()).startswith("1 compile needed no machine code from Numba; compiling")
 
 
 def test_the_summary_comes_first_and_each_call_has_its_line():
     x, line = pt.dvector("x"), sys._getframe().f_lineno
-    pytensor.function([x], pt.exp(x), mode=PY)
-    pytensor.function([x], pt.exp(x), mode=PY)
-    summary, first, why, advice, second = str(pickle.loads(pickle.dumps(pc.explain()))).splitlines()
+    pytensor.function([x], pt.exp(x), mode="NUMBA")([1.0])
+    pytensor.function([x], pt.exp(x), mode="NUMBA")([1.0])
+    summary, first, why, pieces, advice, second = str(
+        pickle.loads(pickle.dumps(pc.explain()))
+    ).splitlines()
     assert summary.startswith("Reused 1 of 2 compiles")
     assert first.startswith(f"test_explain.py:{line + 1} function(x) -> _: reused 0 of 1")
-    assert "first time" in why and "What to do" in advice and "--cache" in advice
+    assert (
+        "pieces" in pieces
+        and "first time" in why
+        and "What to do" in advice
+        and "--cache" in advice
+    )
     assert second.startswith(f"test_explain.py:{line + 2} function(x) -> _: reused 1 of 1")
 
 
 def test_a_miss_is_compared_only_with_a_function_like_it():
-    x, y = pt.dvector("x"), pt.dvector("y")
+    x, y = pt.dvector("x"), pt.dmatrix("y")
     reasons = []
     for given, out in [
         (x, pt.exp(x) * x),
@@ -67,15 +63,15 @@ def test_a_miss_is_compared_only_with_a_function_like_it():
         (y, pt.sin(y) * y),
         (x, pt.tanh(x) * x),
     ]:
-        function([given], out)
-        reasons.append(last_steps()["rewriting"].reason.split(" for ")[0])
-    assert reasons == ["first time"] * 3 + ["the op Tanh is new"]
+        compiled(given, out)
+        reasons.append(last_steps()["kernel"].reason.split(" for ")[0])
+    assert reasons == ["first time"] * 3 + ["the op tanh is new"]
 
 
 def test_the_closing_line_counts_compiles_whose_records_are_gone(monkeypatch):
     monkeypatch.setattr(report, "_KEPT", 2)
     for _ in range(5):
-        function([x := pt.dvector("x")], pt.exp(x))
+        compiled(x := pt.dvector("x"), pt.exp(x))
     assert len(pc.explain()) == 2
     assert explanation.summary(report.history.totals()).startswith("reused 4 of 5 compiles")
 
@@ -85,14 +81,14 @@ def test_each_step_is_logged_as_it_happens(caplog):
     with caplog.at_level(logging.INFO, "pytensor_compat"):
         for outcome in ("new: first time", "reused"):
             caplog.clear()
-            pytensor.function([x], pt.exp(x), mode=PY)
-            (message,) = caplog.messages
+            compiled(x, pt.exp(x))
+            message = caplog.messages[0]
             assert message.startswith("test_explain.py:")
-            assert f"function(x?%s) -> _, rewriting: {outcome}" in message
+            assert f"function(x?%s) -> _, machine code: {outcome}" in message
 
 
 def test_a_name_stays_text_in_the_notebooks_table():
-    function([x := pt.dvector("<script>&")], pt.exp(x))
+    compiled(x := pt.dvector("<script>&"), pt.exp(x))
     page = pc.explain()._repr_html_()
     assert "<table" in page and "&lt;script&gt;&amp;" in page and "<script" not in page
 
@@ -100,7 +96,6 @@ def test_a_name_stays_text_in_the_notebooks_table():
 def test_no_time_is_claimed_as_saved():
     for _ in range(2):
         function([x := pt.dvector("x")], pt.exp(x), "NUMBA")([1.0])
-    assert pc.cache_info().seconds_saved > 0
     assert re.match(r"Reused 1 of 2 compiles.*; compiling took \d+\.\d s\.\n", str(pc.explain()))
     assert "saved" not in str(pc.explain()) + pc.explain()._repr_html_()
 
@@ -111,7 +106,7 @@ def test_a_function_that_was_never_called_has_lost_no_entry(folder):
         memory.clear_memory()
         run = function([x := pt.dvector("x")], x[::2], "NUMBA")
     assert last_steps()["kernel"].reason == "first time for this function"
-    assert pc.explain()[-1].verdict == report.WHOLE and "gone" not in str(pc.explain())
+    assert not pc.explain()[-1].verdict and "gone" not in str(pc.explain())
     run([1.0])
     assert not last_steps()["kernel"].is_pending
 
@@ -147,9 +142,9 @@ def test_compiling_at_the_first_call_is_counted(folder, is_bypassed):
     assert before < first == report.history.totals().seconds
 
 
-def test_a_step_has_fields_beside_its_three():
-    function([x := pt.dvector("x")], pt.tanh(x) * x, "NUMBA")([1.0])
+def test_a_step_counts_its_pieces_and_gives_advice():
+    compiled(x := pt.dvector("x"), pt.tanh(x) * x)
     steps = pickle.loads(pickle.dumps(last_steps()))
-    *_, reason = pieces = steps["pieces"]
-    assert reason == f"{pieces.reused} of {pieces.reused + pieces.made} reused"
-    assert "--cache" in steps["rewriting"].advice
+    pieces = steps["pieces"]
+    assert pieces.reason == f"{pieces.reused} of {pieces.reused + pieces.made} reused"
+    assert "--cache" in steps["kernel"].advice

@@ -81,8 +81,8 @@ def test_each_of_a_pair_gets_stocks_result(make, mode):
 
 def test_one_byte_of_hidden_data_reaches_the_result():
     x = pt.dscalar("x")
-    first, second = (function([x], x * one_byte_changed(DATA, i))(1.0) for i in (0, 1))
-    assert (first != second).sum() == 1 and last_steps()["rewriting"].outcome == "hit"
+    first, second = (function([x], x * one_byte_changed(DATA, i), "NUMBA")(1.0) for i in (0, 1))
+    assert (first != second).sum() == 1 and last_steps()["kernel"].outcome == "hit"
 
 
 def test_a_tag_that_a_rewrite_reads():
@@ -120,7 +120,7 @@ def test_a_generators_seed(mode):
         following, noise = draw(rng)
         run = function([], noise, mode, updates={rng: following})
         assert_allclose([run(), run()], np.random.default_rng(seed).normal(size=2))
-    assert last_steps()["rewriting"].outcome == "hit"
+    assert pc.explain()[-1].reused == (mode == "NUMBA")
 
 
 def test_a_config_flag():
@@ -142,7 +142,7 @@ def mutated(recipe, path, leaf):
 
 @settings(max_examples=30)
 @given(recipes, st.lists(st.integers(0, 1), min_size=1, max_size=5), leaves)
-def test_hits_on_mutated_random_graphs_equal_stock(recipe, path, leaf):
+def test_mutated_random_graphs_equal_stock(recipe, path, leaf):
     def result(recipe):
         x, y = vectors()
         return function([x, y], build(recipe, x, y))(*VALUES)
@@ -151,7 +151,6 @@ def test_hits_on_mutated_random_graphs_equal_stock(recipe, path, leaf):
         with stock_path():
             expected = result(variant)
         assert_allclose(result(variant), expected, atol=1e-12)
-    assert any(step.outcome == "hit" for record in pc.explain()[-9:] for step in record.steps)
 
 
 def test_importing_numbas_backend_does_not_change_the_key():
@@ -159,9 +158,9 @@ def test_importing_numbas_backend_does_not_change_the_key():
         import pytensor, pytensor.tensor as pt, pytensor_compat as pc
         pc.install()
         x = pt.dvector()
-        pytensor.function([x], pt.exp(x) + x, mode="NUMBA")
+        pytensor.function([x], pt.exp(x) + x, mode="NUMBA")([1.0])
         import pytensor.link.numba.dispatch
-        pytensor.function([x], pt.exp(x) + x, mode="NUMBA")
+        pytensor.function([x], pt.exp(x) + x, mode="NUMBA")([1.0])
         print(pc.cache_info().hits)
     """
     assert run_code(code) == "1"

@@ -9,13 +9,11 @@ import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
 from pytensor.compile.builders import OpFromGraph
-from pytensor.compile.mode import Mode, get_mode
-from pytensor.graph.features import Feature
-from pytensor.graph.fg import FunctionGraph
+from pytensor.compile.mode import Mode
 
 import pytensor_compat as pc
 from frozen_graph.interning import live_count
-from pytensor_compat.cache import memory
+from pytensor_compat.cache import memory, report
 from tests.support import PY, function, last_steps, loop, printed
 
 pytestmark = pytest.mark.usefixtures("shim")
@@ -34,8 +32,8 @@ def regression(seed, name="beta", rows=50):
 def test_new_data_are_a_hit():
     for seed in range(3):
         beta, loss, expected = regression(seed)
-        assert_allclose(function([beta], loss)(np.ones(3)), expected)
-    assert pc.cache_info() == (2, 0, 1, 0)
+        assert_allclose(function([beta], loss, "NUMBA")(np.ones(3)), expected)
+    assert pc.cache_info()[:4] == (2, 0, 1, 0)
 
 
 def test_work_on_the_data_alone_is_done_once():
@@ -76,47 +74,14 @@ def test_in_place_ops_run_in_the_right_order_on_a_hit():
         assert_allclose(np.hstack(run(np.zeros(2))), [2, 1, 2, 1, 2])
 
 
-def test_an_edited_model_pays_only_for_the_body_that_changed():
-    x = pt.dvector("x")
-    kept = OpFromGraph([x], [pt.exp(x).cumsum()])
-    for f in (pt.sin, pt.cos):
-        function([x], kept(x) + OpFromGraph([x], [f(x).cumsum()])(x), "NUMBA")([1.0])
-    inner = [step.outcome for step in pc.explain()[-1].steps if step.stage == "inner graph"]
-    assert sorted(inner) == ["hit", "miss"]
-
-
 def test_a_miss_names_what_differed_and_the_seconds_include_numbas():
     x = pt.dvector("x")
-    function([x], pt.exp(x) ** 17.5)
-    function([x], pt.exp(x) ** 19.5)
-    assert re.search(r"the constant \[?19\.", last_steps()["rewriting"].reason)
-    function([x], pt.tanh(x) ** 19.5)
-    assert "the op Tanh" in last_steps()["rewriting"].reason
+    for step in (pt.exp, pt.tanh):
+        function([x], step(x) ** 19.5, "NUMBA")([1.0])
+    assert "the op tanh" in last_steps()["kernel"].reason
     function([x], x + 1, "NUMBA", name="a\nb")([1.0])
     assert {"rewriting", "linking", "Numba"} <= set(pc.explain()[-1].seconds)
     assert "a?b: function(x)" in str(pc.explain())
-
-
-@pytest.mark.parametrize(
-    "options, reason",
-    [
-        ({"profile": pytensor.compile.ProfileStats(atexit_print=False)}, "profiled"),
-        ({"mode": get_mode("NanGuardMode").excluding("fusion")}, "NanGuardMode"),
-    ],
-)
-def test_a_bypass_says_why(options, reason):
-    x = pt.dvector("x")
-    function([x], x + 1, **options)
-    assert reason in last_steps()["rewriting"].reason and pc.cache_info() == (0, 0, 0, 1)
-
-
-def test_an_unknown_feature_is_a_bypass():
-    class Veto(Feature):
-        pass
-
-    x = pt.dvector("x")
-    PY.excluding("inplace").optimizer.rewrite(FunctionGraph([x], [x + 1], features=[Veto()]))
-    assert "unknown feature Veto" in last_steps()["rewriting"].reason
 
 
 def test_threads_get_their_own_results():
@@ -138,7 +103,7 @@ def test_memory_stays_bounded_over_1000_compiles():
         if number in (599, 999):
             gc.collect()
             counts.append((live_count(), len(gc.get_objects())))
-    assert pc.cache_info().misses == 1000
+    assert report.history.totals().verdicts.total() == 1000
     assert counts[1][0] <= counts[0][0] and counts[1][1] < counts[0][1] + 2000
 
 
@@ -151,11 +116,12 @@ def test_verify_passes_a_good_hit_and_catches_a_bad_one():
         assert run([0.0]) != run([0.0])
 
     memory.clear_memory()
-    function([x], pt.exp(pt.sin(x))), function([x], pt.exp(pt.cos(x)))
-    sine, cosine = (name for name in memory.entries.names() if name.endswith(".graph"))
+    for inner in (pt.sin, pt.cos):
+        function([x], pt.exp(inner(x)), "NUMBA")([0.0])
+    sine, cosine = (name for name in memory.entries.names() if name.endswith(".kernel"))
     memory.entries.put(sine, memory.entries.get(cosine))
     with pytest.raises(AssertionError, match="from the reused compile"):
-        function([x], pt.exp(pt.sin(x)))([0.0])
+        function([x], pt.exp(pt.sin(x)), "NUMBA")([0.0])
 
 
 NARROW = {

@@ -14,15 +14,15 @@ from tests.support import function, last_steps
 
 
 def name(number):
-    return f"{number:064x}.graph"
+    return f"{number:064x}.kernel"
 
 
-def compile_afresh(mode="NUMBA", seed=0):
-    """Compile with nothing in memory. Returns the outcome of each stage."""
+def compile_afresh(seed=0):
+    """Compile with nothing in memory. Returns the outcome of the lookup."""
     memory.clear_memory()
     x, data = pt.dscalar("x"), np.random.default_rng(seed).normal(size=30)
-    assert_allclose(function([x], pt.exp(x * data), mode)(2.0), np.exp(2 * data))
-    return [s.outcome for s in last_steps().values() if s.stage in ("rewriting", "kernel")]
+    assert_allclose(function([x], pt.exp(x * data), "NUMBA")(2.0), np.exp(2 * data))
+    return last_steps()["kernel"].outcome
 
 
 def flip_a_bit(content):
@@ -45,8 +45,8 @@ def test_a_damaged_entry_is_a_miss_and_is_written_again(folder, damage):
     compile_afresh()
     for file in folder.iterdir():
         file.write_bytes(damage(file.read_bytes()))
-    assert compile_afresh() == ["miss", "miss"]
-    assert compile_afresh() == ["disk hit", "disk hit"]
+    assert compile_afresh() == "miss"
+    assert compile_afresh() == "disk hit"
 
 
 def test_the_folder_works_when_copied_and_holds_none_of_the_data(folder, tmp_path):
@@ -55,16 +55,14 @@ def test_the_folder_works_when_copied_and_holds_none_of_the_data(folder, tmp_pat
     secret = np.random.default_rng(0).normal(size=30)[7].tobytes()
     assert not any(secret in file.read_bytes() for file in folder.iterdir())
     pc.install(cache=folder.rename(tmp_path / "elsewhere"))
-    assert compile_afresh(seed=1) == ["disk hit", "disk hit"]
+    assert compile_afresh(seed=1) == "disk hit"
 
 
 def test_an_op_with_no_canonical_form_never_reaches_disk(folder):
     pc.install(cache=folder)
     x = pt.dvector("x")
-    for outcome in ("miss", "disk hit"):
-        memory.clear_memory()
-        op = Unnamed()
-        assert op in function([x], op(x)).ops and last_steps()["rewriting"].outcome == outcome
+    with pytest.warns(UserWarning, match="object mode"):
+        function([x], Unnamed()(x), "NUMBA")([1.0])
     assert not any(b"Unnamed" in file.read_bytes() for file in folder.iterdir())
 
 
@@ -73,9 +71,9 @@ def test_an_op_with_a_lambda_for_its_gradient_is_found_on_disk(folder):
     x = pt.dvector("x")
     for outcome in ("miss", "disk hit"):
         memory.clear_memory()
-        run = function([x], pc.OpFromGraph([x], [pt.exp(x) * 2 + 1], **scaled(3.0))(x))
-        assert last_steps()["rewriting"].outcome == outcome
-        assert run([0.0]) == 3
+        op = pc.OpFromGraph([x], [pt.exp(x) * 2 + 1], **scaled(3.0))
+        assert function([x], op(x), "NUMBA")([0.0]) == 3
+        assert last_steps()["kernel"].outcome == outcome
 
 
 @pytest.mark.parametrize("variable, limit", [("FILES", "3"), ("BYTES", "3500")])
@@ -110,7 +108,7 @@ def test_a_folder_that_others_can_write_is_refused(folder, mode):
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
 def test_a_full_or_read_only_folder_warns_once_and_is_still_read(folder, monkeypatch, code):
     pc.install(cache=folder)
-    compile_afresh("FAST_COMPILE")
+    compile_afresh()
 
     def refuse(*arguments):  # Permissions do not stop root, who may be running this.
         raise OSError(code, os.strerror(code))
@@ -119,9 +117,9 @@ def test_a_full_or_read_only_folder_warns_once_and_is_still_read(folder, monkeyp
     monkeypatch.setattr(os, "utime", refuse)
     x = pt.dscalar("x")
     with pytest.warns(RuntimeWarning, match="cannot write to the compile cache") as caught:
-        assert [function([x], f(x))(0.0) for f in (pt.sin, pt.cos)] == [0, 1]
+        assert [function([x], f(x), "NUMBA")(0.0) for f in (pt.sin, pt.cos)] == [0, 1]
     assert len(caught) == 1 and not list(folder.glob("*.writing"))
-    assert compile_afresh("FAST_COMPILE") == ["disk hit"]
+    assert compile_afresh() == "disk hit"
 
 
 def test_many_small_entries_need_few_scans_and_never_pass_the_limit(folder, monkeypatch):

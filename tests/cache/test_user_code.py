@@ -3,7 +3,6 @@
 import textwrap
 
 import numpy as np
-import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 import pytest
@@ -20,11 +19,10 @@ from pytensor.graph.rewriting.basic import (
     node_rewriter,
 )
 from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.rewriting.elemwise import local_useless_composite_outputs
 
 import pytensor_compat as pc
 from tests.clients.comparing import PY, logp_and_gradient
-from tests.support import function, last_steps, python
+from tests.support import function, python
 
 FACTOR = 2.0
 
@@ -48,21 +46,6 @@ def test_a_users_rewrite_runs_on_every_compile(shim, register, monkeypatch):
     for op, reference in ((pt.exp, np.exp), (pt.cos, np.cos)):
         register(in2out(PatternNodeRewriter((pt.sin, "x"), (op, "x"))))
         assert_allclose([result(), result()], reference(1))
-        assert last_steps()["rewriting"].outcome == "hit"
-
-
-def test_a_failed_fusion_is_never_stored(shim, monkeypatch, caplog):
-    def fails(fgraph, node):
-        raise ValueError("no such luck")
-
-    monkeypatch.setattr(local_useless_composite_outputs, "fn", fails)
-    x = pt.dscalar("x")
-    with pytensor.config.change_flags(on_opt_error="warn"):
-        for _ in range(2):
-            assert function([x], pt.exp(pt.sin(x)))(0.0) == 1
-    assert pc.cache_info() == (0, 0, 0, 2)
-    assert "a rewrite failed" in last_steps()["rewriting"].reason
-    assert "no such luck" in caplog.text
 
 
 @pytest.mark.parametrize("position", [0.2, 49.2])
@@ -76,10 +59,9 @@ def test_a_users_rewrite_sees_the_real_data_and_lengths(shim, position):
     for data in (np.linspace(2, 3, 5), np.linspace(4, 5, 5)):
         function([x], pt.exp(x * data), PY.register((look, position)))
         assert_allclose(seen.pop(), data)
-    assert last_steps()["rewriting"].outcome == "hit"
 
 
-def test_a_users_scalar_op_is_fused_anew_each_time(shim):
+def test_a_users_scalar_op_is_fused(shim):
     class Shift(ps.UnaryScalarOp):
         def output_types(self, types):
             return types
@@ -89,7 +71,6 @@ def test_a_users_scalar_op_is_fused_anew_each_time(shim):
 
     x = pt.dscalar("x")
     assert function([x], pt.exp(Elemwise(Shift())(x)))(-2.0) == 1
-    assert "your own code" in last_steps()["rewriting"].reason
 
 
 def scaling_op(factor, length=lambda n: n):
@@ -115,13 +96,12 @@ def test_a_rewrite_of_the_users_own_op_takes_effect(shim, register):
         assert function([x], op(x))(1.0) == 1 + added
 
 
-def test_a_class_that_is_defined_again_is_a_hit_with_its_own_code(shim, monkeypatch):
+def test_a_class_that_is_defined_again_runs_its_own_code(shim, monkeypatch):
     x, one = pt.dscalar("x"), pt.constant(np.float64(1))
     ops = [scaling_op(1), scaling_op(5)]
     assert [function([x], op(x) + op(one))(1.0) for op in ops] == [4, 20]
     monkeypatch.setitem(globals(), "FACTOR", 3.0)
     assert [function([x], op(x) + op(one))(1.0) for op in ops] == [6, 30]
-    assert pc.cache_info() == (3, 0, 1, 0)
 
 
 def test_infer_shape_is_asked_on_every_compile(shim):
@@ -137,7 +117,6 @@ def test_a_wrapped_function_is_folded_on_every_compile(shim):
         run = function([x], x * op(pt.specify_shape(data, None)))
         assert_allclose(run(1.0), data**power)
         assert op not in run.ops
-    assert last_steps()["rewriting"].outcome == "hit"
 
 
 def test_a_users_op_inside_another_runs_its_own_code(shim):
@@ -198,8 +177,7 @@ with pm.Model() as model:
 function = model.logp_dlogp_function(ravel_inputs=True, mode="FAST_COMPILE")
 function.set_extra_values({{}})
 logp, (slope,) = function(np.ones(1))
-hits = [s.stage for r in pc.explain() for s in r.steps if s.outcome == "disk hit"]
-print(logp, slope, "rewriting" in hits)
+print(logp, slope)
 """
 PLACES = ("constant", "helper", "module", "a_global", "default", "file", "variable")
 
@@ -215,19 +193,18 @@ def test_any_edit_of_an_op_between_two_processes_takes_effect(tmp_path):
         (tmp_path / "settings.py").write_text(f"VALUE = {numbers['module']}")
         (tmp_path / "number.txt").write_text(str(numbers["file"]))
         variable = {"NUMBER": str(numbers["variable"])}
-        *values, reused = python("-B", "script.py", cwd=tmp_path, env=variable).stdout.split()
+        values = python("-B", "script.py", cwd=tmp_path, env=variable).stdout.split()
         total = 11 * sum(numbers.values())
         assert_allclose([*map(float, values)], [total - 0.5 - np.log(2 * np.pi) / 2, total - 1])
-        return reused == "True"
 
     @settings(max_examples=8)
     @given(st.sets(st.sampled_from(PLACES), min_size=1, max_size=3), st.integers(1, 50))
     def edit(places, step):
         numbers.update({place: numbers[place] + step for place in places})
         edited.update(places)
-        assert run()
+        run()
 
-    assert not run()
+    run()
     edit()
     for place in set(PLACES) - edited:
         edit.hypothesis.inner_test({place}, 1)
@@ -247,7 +224,7 @@ def implement(op, node, **options):
     return numba.njit(shift), "a key that the edit does not change"
 pc.install(cache=sys.argv[1])
 x = pt.dvector()
-print(pytensor.function([x], Shift()(x), mode="NUMBA")([0.0])[0], pc.cache_info().disk_hits)
+print(pytensor.function([x], Shift()(x), mode="NUMBA")([0.0])[0])
 """
 
 
@@ -256,7 +233,7 @@ def test_an_edited_numba_implementation_is_used(tmp_path, folder):
         (tmp_path / "user.py").write_text(NUMBA_OP.format(offset=offset))
         return python("-B", tmp_path / "user.py", folder).stdout.split()
 
-    assert [result(100), result(200)] == [["100.0", "0"], ["200.0", "1"]]
+    assert [result(100), result(200)] == [["100.0"], ["200.0"]]
 
 
 def test_the_key_has_scipys_version_before_scipy_is_imported():

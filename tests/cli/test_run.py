@@ -59,7 +59,7 @@ def test_flags_set_by_the_script_are_used_and_the_compile_is_explained(tmp_path,
     script.write_text(
         "import os; os.environ['PYTENSOR_FLAGS'] = 'floatX=float32'\n"
         "import pytensor.tensor as pt\n"
-        "x = pt.scalar('x'); print((x + 1).eval({x: 1}, mode='FAST_COMPILE').dtype)\n"
+        "x = pt.scalar('x'); print((x + 1).eval({x: 1}, mode='NUMBA').dtype)\n"
     )
     for expected in ("reused 0 of 1 compile", "reused 1 of 1 compile"):
         result = python(*RUN, "--explain", "--cache-dir", folder, script)
@@ -73,8 +73,8 @@ def test_flags_set_by_the_script_are_used_and_the_compile_is_explained(tmp_path,
 def test_verify_says_how_many_functions_it_checked():
     code = """import pytensor, pytensor.tensor as pt
 x = pt.dscalar()
-for _ in range(2): pytensor.function([x], x + 1, mode="FAST_COMPILE")(1)
-pytensor.function([x], x + 1, mode="FAST_COMPILE")
+for _ in range(2): pytensor.function([x], x + 1, mode="NUMBA")(1)
+pytensor.function([x], x + 1, mode="NUMBA")
 """
     assert python(*RUN, "--verify", "-", input=code).stderr.endswith("; verified 2 functions\n")
 

@@ -23,7 +23,7 @@ def draws(group):
     return np.hstack([group[name].values.ravel() for name in sorted(group.data_vars)])
 
 
-def assert_same_under_shim(results, folder=False, rtol=1e-7):
+def assert_same_under_shim(results, folder=False, rtol=1e-7, uses_numba=True):
     """Compare stock with a miss and a hit as the README sets them up, then with every option."""
     expected, gained = results(), []
     assert np.isfinite(expected).all()
@@ -34,4 +34,4 @@ def assert_same_under_shim(results, folder=False, rtol=1e-7):
         hits = pc.cache_info().hits
         assert_allclose(results(), expected, rtol=rtol, atol=1e-8)
         gained.append(pc.cache_info().hits - hits)
-    assert gained[1] > gained[0]
+    assert gained[1] > gained[0] or not uses_numba

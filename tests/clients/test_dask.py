@@ -23,7 +23,7 @@ def arrives_interned(op, frozen):
 
 def compile_on_worker(op):
     x = pt.dvector("x")
-    return function([x], op(x))([1.0, 1.0]).tolist(), last_steps()["rewriting"].outcome
+    return function([x], op(x), "NUMBA")([1.0, 1.0]).tolist(), last_steps()["kernel"].outcome
 
 
 def test_graphs_cross_a_cluster_whose_workers_share_a_cache(folder):

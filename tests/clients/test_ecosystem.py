@@ -52,7 +52,7 @@ def test_a_state_space_model(folder):
             arima.build_statespace_graph(pd.DataFrame(normal((30, 1)), index=days))
         return logp_and_gradient(model, PY)
 
-    assert_same_under_shim(results, folder)
+    assert_same_under_shim(results, folder, uses_numba=False)
 
 
 def test_a_marketing_mix_model(folder):

@@ -20,7 +20,9 @@ def explained(slopes=("slope",), noise="noise", prior=pm.Normal):
         pm.Normal(f"{noise}_outcome", mean, pm.HalfNormal(noise), observed=x + 1)
     seen = len(pc.explain())
     with pytensor.config.change_flags(mode=PY):
-        model.logp_dlogp_function(ravel_inputs=True)
+        compiled = model.logp_dlogp_function(ravel_inputs=True, mode="NUMBA")
+    compiled.set_extra_values({})
+    compiled(np.zeros(len(slopes) + 1))
     return str(type(pc.explain())(pc.explain()[seen:]))
 
 

@@ -27,12 +27,12 @@ def test_the_extension_turns_the_shim_on_and_off_in_a_running_kernel(results, tm
     cells = [
         "import pytensor.tensor as pt, pytensor_compat as pc; x = pt.dscalar(); pc.is_installed()",
         "%load_ext pytensor_compat",
-        "for _ in 1, 2: (x + 1).eval({x: 1}, mode='FAST_COMPILE')\npc.cache_info().hits",
+        "for _ in 1, 2: (x + 1).eval({x: 1}, mode='NUMBA')\npc.cache_info().hits",
         "%unload_ext pytensor_compat\npc.is_installed()",
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     assert [shown["text/plain"] for shown in results(notebook)] == ["False", "1", "False"]
-    assert list(tmp_path.glob("frozen_graph/*.graph"))
+    assert list(tmp_path.glob("frozen_graph/*.kernel"))
 
 
 @pytest.mark.slow

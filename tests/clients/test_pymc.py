@@ -9,7 +9,7 @@ from pytensor_compat.cache import memory
 from pytensor_compat.upstream import lines
 from tests.clients.comparing import PY, assert_same_under_shim, draws, logp_and_gradient
 from tests.late_folding.test_late_folding import largest_constant
-from tests.support import function, quick, run_code
+from tests.support import RELEASE, function, quick, run_code
 
 pm = pytest.importorskip("pymc")
 from benchmarks.models import MODELS  # noqa: E402
@@ -81,7 +81,10 @@ def test_samplers(sampler, folder):
     pytest.importorskip(sampler)
     options = {"cores": 1} if sampler != "pymc" else {"cores": 2, "mp_ctx": "spawn"}
     assert_same_under_shim(
-        lambda: draws(sample(sampler, model=small_model(), **options).posterior), folder, rtol=1e-5
+        lambda: draws(sample(sampler, model=small_model(), **options).posterior),
+        folder,
+        rtol=1e-5,
+        uses_numba=sampler == "nutpie" or (sampler == "pymc" and RELEASE >= (3, 0)),
     )
 
 
@@ -161,7 +164,7 @@ def test_custom_distributions(folder):
             values += [logp_and_gradient(model, PY), pm.draw(y, random_seed=1, mode=PY)]
         return np.hstack(values)
 
-    assert_same_under_shim(results, folder)
+    assert_same_under_shim(results, folder, uses_numba=False)
 
 
 def test_models_are_built_and_compiled_in_four_threads(folder):

@@ -117,7 +117,6 @@ def test_each_user_sees_their_own_stack_trace_in_errors(shim):
             function([x], own(x) + 1)([1.0])
         message = "".join(traceback.format_exception_only(caught.value))
         assert own.__name__ in message and other.__name__ not in message
-    assert pc.cache_info().hits
 
 
 def test_an_inlined_body_can_be_rewritten_in_place(shim):

@@ -101,7 +101,7 @@ def test_missing_metadata_stops_nothing():
         import pytensor_compat as pc, pytensor_compat.cli.checking
         pc.install()
         x = pt.dscalar()
-        print(pytensor.function([x], x * 2, mode="NUMBA")(2.0), pc.cache_info().kernel_misses)
+        print(pytensor.function([x], x * 2, mode="NUMBA")(2.0), pc.cache_info().misses)
     """
     assert run_code(code) == "4.0 1"
 
@@ -115,7 +115,7 @@ def test_a_power_of_integers_needs_no_library_of_the_c_compiler():
             x, n = pt.vector(dtype=dtype), pt.vector(dtype="int32" if "64" in dtype else "int16")
             run = pytensor.function([x, n], x ** n.astype(dtype), mode="NUMBA")
             print(*run(np.array([1.5, 2], dtype), np.array([2, -3], n.dtype)))
-        print(pc.cache_info().kernel_bypasses)
+        print(pc.cache_info().bypasses)
     """
     assert run_code(code).split() == ["2.25", "0.125", "2.25", "0.125", "0"]
 

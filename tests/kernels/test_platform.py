@@ -20,8 +20,8 @@ DATA = np.random.default_rng(0).uniform(0.5, 2, 301)
 @pytest.fixture(autouse=True)
 def _only_our_kernels(shim):
     yield
-    assert pc.cache_info().kernel_misses + pc.cache_info().kernel_hits
-    assert not pc.cache_info().kernel_bypasses, pc.explain()
+    assert pc.cache_info().misses + pc.cache_info().hits
+    assert not pc.cache_info().bypasses, pc.explain()
 
 
 def function(*arguments, **options):

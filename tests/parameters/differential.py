@@ -2,7 +2,7 @@
 
     python -m tests.parameters.differential --seed 0 --first 0 --count 20000 --numba-every 500
 
-Each graph is compiled by stock and by the shim, half of them after other data have filled the
+Each graph is compiled by stock and by the shim, for Numba after other data have filled the
 cache. The two must agree on the graph at the cut, and on each value and error, unless one of our
 fixes accounts for the difference. Anything else is shrunk and printed, and the exit status is 1.
 """
@@ -38,7 +38,6 @@ ROUNDING = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2}
 #: Cases for each switch between stock and the shim.
 BATCH = 25
 #: One case in so many reads its warm cache back from a folder.
-FOLDER_EVERY = 8
 #: CPU seconds for one compile. On some graphs, stock's rewriting never ends.
 PATIENCE = 20
 #: Numba checks no index, with or without the shim, so a wrong length may end the process.
@@ -164,16 +163,14 @@ def reused_anything(seen):
 
 
 def under_shim(case, mode, cache, counts):
-    """``cache`` is "empty", or says where other data are to leave their entries."""
+    """``cache`` is "empty", or "folder" if other data are to leave their entries in one."""
     with contextlib.ExitStack() as stack:
         if cache == "folder":
             folder = stack.enter_context(tempfile.TemporaryDirectory())
             stack.enter_context(pc.installed(cache=folder))
-        memory.clear_memory()
-        if cache != "empty":
-            Run(case, mode, case.other)
-        if cache == "folder":
             memory.clear_memory()
+            Run(case, mode, case.other)
+        memory.clear_memory()
         seen = pc.explain()[-1] if pc.explain() else None
         run = Run(case, mode)
         counts["hits on entries of other data"] += cache != "empty" and reused_anything(seen)
@@ -284,7 +281,7 @@ def described(number, job, failure):
 def new_job(seed, number, numba_every):
     case = graphs.new_case(seed, number)
     if not numba_every or number % numba_every:
-        return case, PY, "folder" if number % FOLDER_EVERY == 1 else ("empty", "memory")[number % 2]
+        return case, PY, "empty"
     for data in (case.data, case.other):
         data.kinds["i"] = data.kinds["i"].replace("out of range", "negative")
     if UNCHECKED.search(graphs.spell(case.tree)):

@@ -16,8 +16,8 @@ from tests.support import PY, function, quick
 @pytest.mark.parametrize("seed", quick(range(4), 0, 1))
 def test_random_graphs_are_simplified_and_computed_as_on_stock(seed):
     counts = Counter()
-    assert list(differential.search(seed, range(1, 51), counts, numba_every=40)) == []
-    assert counts["graphs"] > 40 and counts["hits on entries of other data"] > 10
+    assert list(differential.search(seed, range(1, 51), counts, numba_every=10)) == []
+    assert counts["graphs"] > 40 and counts["hits on entries of other data"] > 0
 
 
 def kinds_of_failure(text):

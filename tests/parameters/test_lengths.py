@@ -27,10 +27,10 @@ def test_another_number_of_rows_is_a_hit_with_its_own_count_and_static_shape(shi
         run = function(
             [mean], [(residual**2).mean(), pytensor.grad(residual.sum(), mean), residual], "NUMBA"
         )
-        outcomes.append((last_steps()["rewriting"].outcome, last_steps()["kernel"].outcome))
+        outcomes.append(last_steps()["kernel"].outcome)
         assert_allclose(np.hstack(run(2.0)), [((data(n) - 2) ** 2).mean(), -n, *(data(n) - 2)])
         assert run.compiled.maker.fgraph.outputs[2].type.shape == (n,)
-    assert outcomes[1:] == [("hit", "hit")] * 2
+    assert outcomes[1:] == ["hit"] * 2
 
 
 def test_work_on_the_shapes_is_not_left_to_each_call(shim):
@@ -65,8 +65,8 @@ def test_loops_and_square_matrices_need_no_lengths(shim):
         steps = loop(lambda y, total: total * 0.5 + y, sequences=[x * data(n)], outputs_info=[x])
         square = np.outer(data(n), data(n, 1))
         expected = [0.5**n + data(n) @ 0.5 ** np.arange(n)[::-1], np.exp(square).trace()]
-        run = function([x], [steps[-1], pt.trace(pt.exp(x * square))])
-        outcomes.append(last_steps()["rewriting"].outcome)
+        run = function([x], [steps[-1], pt.trace(pt.exp(x * square))], "NUMBA")
+        outcomes.append(last_steps()["kernel"].outcome)
         assert_allclose(run(1.0), expected)
     assert outcomes == ["miss", "hit"]
 

@@ -32,9 +32,9 @@ def test_a_miss_and_a_hit_are_each_checked_once():
     pc.install(verify=True)
     x = pt.dvector("x")
     for count in (1, 2):
-        run = function([x], pt.sin(x))
+        run = function([x], pt.sin(x), "NUMBA")
         assert checked() == count - 1
-        assert run([1.0]) == run([1.0]) == np.sin(1.0)
+        assert run([1.0]) == run([1.0]) == pytest.approx(np.sin(1.0))
         assert checked() == count
     assert (pc.cache_info().misses, pc.cache_info().hits) == (1, 1)
 

@@ -81,7 +81,7 @@ def test_a_name_that_is_gone_turns_off_its_feature_alone(told, monkeypatch, gate
     (message,) = told()
     assert all(part in message for part in (gate.feature, name, f"pytensor {pytensor.__version__}"))
     assert off() == with_dependants(gate)
-    assert (pc.cache_info().misses > 0) == (gates.REWRITING.reason is None)
+    assert bool(pc.explain()) == (gates.COMPILES.reason is None)
 
 
 def test_a_feature_that_fails_half_way_leaves_no_patch(told, monkeypatch):
@@ -125,7 +125,7 @@ def test_without_a_name_of_numbas_stock_links_the_function(told, monkeypatch):
     assert compiled(1.0) == 2  # Afterwards: this Numba itself needs the name to read its cache.
     (message,) = told()
     assert all(part in message for part in ("'kernels'", "lookup_environment", "numba 0."))
-    assert pc.cache_info().misses and off() == with_dependants(gates.KERNELS)
+    assert pc.explain() and off() == with_dependants(gates.KERNELS)
 
 
 @pytest.mark.client

@@ -1,22 +1,24 @@
-"""A mode's passes with the shim's own among them, and where to cut them."""
+"""A mode's passes with the shim's own among them."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from pytensor.compile.mode import Mode
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import GraphRewriter, SequentialGraphRewriter
+from pytensor.graph.rewriting.basic import SequentialGraphRewriter, graph_rewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.link.basic import JITLinker
 
 from pytensor_compat.fixes import positions
 from pytensor_compat.late_folding import held
+from pytensor_compat.parameters import widths
 from pytensor_compat.upstream import passes as upstream
 
 _FOLDING = ("canonicalize", "constant_folding", "topo_constant_folding")
+_WIDEN = graph_rewriter(widths.widen)
+_WIDEN.name = "widen"
 
 
 def simplifies(query: RewriteDatabaseQuery) -> bool:
@@ -30,8 +32,13 @@ def folds_late(query: RewriteDatabaseQuery, option: bool) -> bool:
     return option and complete and simplifies(query) and "late_folding" not in query.exclude
 
 
-def passes_of(mode: Mode, query: RewriteDatabaseQuery, late: bool) -> SequentialGraphRewriter:
-    """Stock's passes for a query, with those of ``fixes`` and of late folding."""
+def passes_of(
+    mode: Mode, query: RewriteDatabaseQuery, late: bool, for_kernel: bool
+) -> SequentialGraphRewriter:
+    """Stock's passes for a query, with those of ``fixes`` and of late folding.
+
+    A kernel serves any numbers, so for one they get a common dtype and stay out of fused loops.
+    """
     own = positions.passes(query, simplifies(query))
     if late:
         from pytensor_compat.late_folding import passes as late_folding  # Its gate is open.
@@ -41,7 +48,13 @@ def passes_of(mode: Mode, query: RewriteDatabaseQuery, late: bool) -> Sequential
         if "py_only" in mode.linker.required_rewrites:
             # On 2.38, a fused reduction is wrong in Python, and late folding makes new reductions.
             query = query.excluding("local_careduce_fusion")
-    return mode.optdb.query(query.register(*own))  # type: ignore[arg-type, has-type]
+    if for_kernel:
+        query = query.excluding(upstream.INLINE_CONSTANTS)
+    passes = mode.optdb.query(query.register(*own))  # type: ignore[arg-type, has-type]
+    if for_kernel:
+        names = [member.name for member in passes]
+        passes.insert([*names, upstream.FUSION].index(upstream.FUSION), _WIDEN)
+    return passes
 
 
 @contextlib.contextmanager
@@ -56,30 +69,3 @@ def running(fgraph: FunctionGraph, mode: Mode, late: bool) -> Iterator[None]:
     finally:
         vars(fgraph).pop("_held_back", None)
         upstream.set_active_mode(fgraph, outer)
-
-
-class Stages(NamedTuple):
-    """Only ``fusing`` is remembered. The others read constants or lengths, or may."""
-
-    simplifying: SequentialGraphRewriter
-    fusing: SequentialGraphRewriter
-    finishing: SequentialGraphRewriter
-
-
-def cut(passes: SequentialGraphRewriter, for_kernel: bool) -> Stages:
-    """Divide passes around elementwise fusion.
-
-    Fusion ends by writing constants into its loops. For a kernel that is remembered too, and so
-    reaches no parameter. Any other backend gets stock's very loops, numbers and all.
-    """
-    flat: list[GraphRewriter] = []
-    for member in passes:
-        flat.extend(member if member.name == upstream.FUSION else [member])
-    names = [member.name for member in flat]
-    remembered = {*upstream.FUSION_PASSES, *([upstream.INLINE_CONSTANTS] if for_kernel else ())}
-    start = end = next((at for at, name in enumerate(names) if name in remembered), len(flat))
-    while end < len(flat) and names[end] in remembered:
-        end += 1
-    parts = flat[:start], flat[start:end], flat[end:]
-    callback = passes.failure_callback
-    return Stages(*(SequentialGraphRewriter(part, failure_callback=callback) for part in parts))
