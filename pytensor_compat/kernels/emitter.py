@@ -65,12 +65,16 @@ class Emitter(abc.ABC):
         Why each loop that is left to Numba is.
     """
 
-    def __init__(self, library: Library, table_words: int, outer: Self | None = None) -> None:
-        self.library, self.module = library, Module()
-        self.repeats = outer is not None
+    def __init__(
+        self, library: Library, table_words: int, outer: Self | None = None, repeats: bool = False
+    ) -> None:
+        self.library, self.module, self.repeats = library, Module(), repeats
         self.live: list[Fresh | Perform] = outer.live if outer else []
         self.notes: list[str] = outer.notes if outer else []
-        names = ("error", "table", *(("held",) if outer else ("arguments", "results")))
+        self._subroutines: dict[object, tuple[Code, dict[str, Code]]] = (
+            outer._subroutines if outer else {}
+        )
+        names = ("error", "table", *(("held",) if repeats else ("arguments", "results")))
         self.code = Function(self.module, SELF, [f"ptr noalias %{name}" for name in names])
         self.arithmetic = Arithmetic(self.code, library)
         self._table_words = table_words
@@ -200,7 +204,7 @@ class Emitter(abc.ABC):
     @contextlib.contextmanager
     def inner(self, effort: int) -> Iterator[Self]:
         """Write a piece, and call it. It gets its arguments by the ``take`` methods."""
-        inner = type(self)(self.library, self._table_words, self)
+        inner = type(self)(self.library, self._table_words, self, repeats=True)
         yield inner
         inner._close()
         inner.code.end()
@@ -211,6 +215,29 @@ class Emitter(abc.ABC):
         frame = places[0] if places else "null"
         self.code.call(piece.name, "ptr %error", "ptr %table", f"ptr {frame}", *inner._taken)
         self.code.stop_on_error()
+
+    def subroutine(self, graph: FrozenFunctionGraph, given: Sequence[Value]) -> list[Value]:
+        """Call a graph as a driver of its own, which is written once for all its uses."""
+        code, kinds = self.code, tuple(value.kind for value in given)
+        starts = offsets(kinds)
+        if (graph, kinds) not in self._subroutines:
+            callee = type(self)(self.library, self._table_words, self)
+            places = [callee.code.word("%arguments", start) for start in starts[:-1]]
+            inputs = [value_at(callee.code, *pair) for pair in zip(kinds, places, strict=True)]
+            callee.finish(outputs := callee.graph(graph, [lambda v=v: v for v in inputs]))
+            piece = self.library.assembled(callee.module, [v.kind for v in outputs], effort=1)
+            self._subroutines[graph, kinds] = piece, callee.module.called
+        piece, called = self._subroutines[graph, kinds]
+        self.module.called |= {**called, piece.name: piece}
+        frame = code.alloca(f"[{starts[-1]} x i64]")
+        for value, start in zip(given, starts, strict=False):
+            if isinstance(value, Number):
+                code.store(value.argument, frame, start)
+            else:
+                code.copy(code.word(frame, start), value.address, value.kind.words * WORD)
+        places = self.reserve(piece.results, foreign=True)
+        code.call(piece.name, "ptr %error", "ptr %table", f"ptr {frame}", f"ptr {places[0]}")
+        return self.received(piece.results, places)
 
     def left_by(self, inner: Self, place: str) -> Value:
         """What an inner function left at one of its places."""

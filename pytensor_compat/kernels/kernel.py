@@ -6,17 +6,15 @@ import functools
 from collections.abc import Callable, Sequence
 from importlib import import_module
 
-from pytensor.graph.basic import Apply
+import numpy as np
 from pytensor.graph.fg import FunctionGraph
 
 from frozen_graph.graph import FrozenFunctionGraph
-from frozen_graph.payload import Payload
 from pytensor_compat.cache import environment, key, report
 from pytensor_compat.cache.lookup import Found, look_up
 from pytensor_compat.cache.misses import explain_miss
 from pytensor_compat.cache.report import Cause
 from pytensor_compat.collector import collecting_less
-from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.kernels import dependencies, fallback
 from pytensor_compat.kernels.pieces import Library
@@ -34,7 +32,7 @@ def _size(program: Program | None) -> int:
 
 
 def _afresh(library: Library) -> str:
-    names = ", ".join(sorted(map(str, library.own_nodes))) or "an op in it"
+    names = ", ".join(sorted(map(str, library.foreign_ops))) or "an op in it"
     return f"{names} is run in Python or compiled afresh each time"
 
 
@@ -72,18 +70,10 @@ class Kernel:
         self._functions: dict[tuple[object, ...], Callable[..., object]] = {}
         self._step: report.Step | None = None
 
-    def _own_nodes(self, provenance: dependencies.Provenance) -> dict[Payload, list[Apply]]:
-        found: dict[Payload, list[Apply]] = {}
-        if provenance.of_graph(self.graph).is_users:
-            for node in self.fgraph.apply_nodes:
-                if provenance.of_op(op := describe(node.op).payload).is_users:
-                    found.setdefault(op, []).append(node)
-        return found
-
     def _key(self, signature: Signature, library: Library) -> key.Key | None:
-        """None if the graph has code that must be run afresh."""
+        """None if the graph has foreign code, which is asked anew at every compile."""
         sources = library.provenance.of_graph(self.graph)
-        if sources.is_users:
+        if sources.is_foreign:
             return None
         kinds = tuple(signature), tuple(self.constants.kinds)
         spec = dependencies.KernelSpec(self.graph, *kinds, sources, library.surroundings)
@@ -98,7 +88,7 @@ class Kernel:
     def announce(self, signature: Signature) -> None:
         """Report whether there is code for the likely arguments, without compiling any.
 
-        A user's code is the exception: stock runs that while it links, and so do we.
+        Foreign code is the exception: stock runs that while it links, and so do we.
         """
         name = self._key(signature, Library())
         found = None
@@ -139,7 +129,6 @@ class Kernel:
             driver = import_module(
                 "pytensor_compat.kernels.lowering.driver"
             )  # A hit needs none of it.
-            library.own_nodes = self._own_nodes(library.provenance)
             made.append(driver.assemble(self.graph, signature, self.constants.kinds, library))
             return None if made[0].live else made[0]
 
@@ -194,6 +183,10 @@ class Kernel:
     def _written(self) -> set[int]:
         return arguments.written_inputs(self.fgraph)
 
+    @functools.cached_property
+    def _viewed(self) -> set[int]:
+        return arguments.inputs_under(self.fgraph, self.fgraph.outputs)
+
     def fits(self, signature: Sequence[Kind]) -> bool:
         """Whether values of these kinds are of the inputs' types."""
 
@@ -216,9 +209,15 @@ class Kernel:
             self.on_choice(self.stock)
             return self.stock(*given)
         classes = tuple(map(type, values))
-        if (function := self._functions.get((kinds, classes))) is None:
-            made = binding.for_python(classes, self._written, self)
-            function = self._functions.setdefault((kinds, classes), made)
+        arrays = (values[i] for i in self._viewed if isinstance(values[i], np.ndarray))
+        read_only = [array for array in arrays if not array.flags.writeable]
+        if (function := self._functions.get(form := (kinds, classes, not read_only))) is None:
+            writeable = self._written if read_only else self._written | self._viewed
+            function = self._functions.setdefault(
+                form, binding.for_python(classes, writeable, self)
+            )
+        if read_only:
+            return arguments.protected(function(*values), read_only)
         # The class of a sparse matrix does not tell its kind, so it always comes this way.
         if not any(map(arguments.is_sparse, self.types)):
             self.on_choice(function)

@@ -15,17 +15,19 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pytensor import config
-from pytensor.graph.basic import Apply
-from pytensor.graph.op import Op
-from pytensor.scalar.basic import get_scalar_type
+from pytensor.graph.basic import Apply, Constant
+from pytensor.scalar.basic import ScalarOp, get_scalar_type, maximum, minimum
+from pytensor.scan.op import Scan
+from pytensor.tensor.elemwise import CAReduce
 
 from frozen_graph.nodes import FrozenApply, FrozenConstant, type_of
 from frozen_graph.payload import Payload
 from pytensor_compat.cache import key, memory, report
 from pytensor_compat.cache.lookup import Bypass, look_up
 from pytensor_compat.cache.store import Store
+from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.nesting import class_of
-from pytensor_compat.conversion.payloads import data_in
+from pytensor_compat.conversion.payloads import data_in, data_payload, type_payload
 from pytensor_compat.conversion.thawing import new_constant, new_variable, revive
 from pytensor_compat.kernels import dependencies
 from pytensor_compat.kernels.llvm import machine_code
@@ -33,7 +35,9 @@ from pytensor_compat.kernels.llvm.assembly import SELF, Module
 from pytensor_compat.kernels.llvm.machine_code import Bitcode, Code, Fresh
 from pytensor_compat.kernels.llvm.values import Declined
 from pytensor_compat.kernels.runtime import arguments, runtime
-from pytensor_compat.upstream import gates, numba_backend, numba_needs
+from pytensor_compat.parameters.kernel_inputs import ROW_SHAPES, is_built_in
+from pytensor_compat.parameters.sources import Provenance, is_ready, real_node, state_of
+from pytensor_compat.upstream import gates, numba_backend, numba_needs, numba_ops
 from pytensor_compat.upstream.numba_backend import Route
 from pytensor_compat.upstream.numba_layout import Kind
 
@@ -76,12 +80,18 @@ def _beside_numbas(name: str, compute: Callable[[], T]) -> T:
     return entry
 
 
-def _thawed(node: FrozenApply, op: Op, built_in: Mapping[int, FrozenConstant]) -> Apply:
-    inputs = [
-        new_constant(built_in[i]) if i in built_in else new_variable(type_of(given))
-        for i, given in enumerate(node.inputs)
-    ]
-    return Apply(op, inputs, [new_variable(type_) for type_ in node.types])
+def _thawed(node: FrozenApply) -> Apply:
+    inner = (n.op for graph in node.op.graphs for body in graph.nested() for n in body.nodes)
+    if any(ROW_SHAPES in state_of(op.value.thing) for op in (node.op, *inner)):
+        raise NotImplementedError("Numba's Scan would lack the shape of an output after no step")
+    inputs = [new_constant(v) if is_built_in(v) else new_variable(type_of(v)) for v in node.inputs]  # type: ignore[arg-type]
+    return Apply(revive(node.op.value.thing), inputs, list(map(new_variable, node.types)))
+
+
+def _seen_by_a_handler(node: Apply) -> list[Payload]:
+    """A real node's op, types and constants."""
+    parts = [describe(node.op).payload, *(type_payload(v.type) for v in node.inputs + node.outputs)]
+    return parts + [data_payload(v.data) for v in node.inputs if isinstance(v, Constant)]
 
 
 def _emitted(name: str, lowered: Any) -> Code:
@@ -93,16 +103,38 @@ class Library:
 
     Attributes
     ----------
-    own_nodes
-        The caller's own nodes for each op that has a user's code.
+    foreign_ops
+        The ops that were given their real nodes.
     """
 
     def __init__(self) -> None:
         self.surroundings = key.Key.of(None, dependencies.SURROUNDINGS)
-        self.provenance = dependencies.Provenance()
+        self.provenance = Provenance()
         self.outcomes: dict[str, str] = {}
-        self.own_nodes: Mapping[Payload, Sequence[Apply]] = {}
+        self.foreign_ops: set[str] = set()
         self._found: dict[str, Any] = {}
+        self._writable: dict[Payload, bool] = {}
+
+    def may_write(self, node: FrozenApply) -> bool:
+        """Whether we may write a node's code ourselves, in place of Numba's.
+
+        We must know its class and its properties, and nobody else may have a say in its code.
+        For a Scan that says nothing of the step, whose nodes are judged one by one.
+        """
+        if node.op not in self._writable:
+            self._writable[node.op] = self._may_write(node.op)
+        return self._writable[node.op]
+
+    def _may_write(self, op: Payload) -> bool:
+        cls = class_of(thing := op.value.thing)
+        if issubclass(cls, Scan):
+            is_stock = is_ready(thing) and not self.provenance.of_class(cls).is_foreign
+        else:
+            is_stock = not self.provenance.of_op(op).is_foreign
+        if issubclass(cls, CAReduce) and state_of(thing)["scalar_op"] in (maximum, minimum):
+            is_stock &= numba_backend.extremes_skip_nan() is not None
+        # The code of a scalar op is Numba's in any case.
+        return is_stock and (issubclass(cls, ScalarOp) or numba_ops.is_known(cls))
 
     def summary(self) -> report.Step:
         found = list(self.outcomes.values())
@@ -192,7 +224,7 @@ class Library:
                 # If the op has to run in Python, the node that has it will say so.
                 with warnings.catch_warnings(action="ignore"):
                     found = numba_backend.function_of(Apply(revive(op.value.thing), *variables))
-                if not found.repeatable or getattr(found.function, "handles_out", False):
+                if found.key is None or getattr(found.function, "handles_out", False):
                     return Verdict.AFRESH
                 lowered = numba.lower(
                     name, found.function, given, {}, len(outputs), numba_backend.jit, True
@@ -204,7 +236,7 @@ class Library:
             )
 
         sources = self.provenance.of_op(op)
-        if not sources.is_users:
+        if not sources.is_foreign:
             versions = dependencies.versions_of(sources)
             source = f"scalar {op.digest.hex()} {inputs} {outputs} {given} {versions}"
             if isinstance(found := self._find(source, compute, op.portable), Bitcode):
@@ -215,17 +247,17 @@ class Library:
         """How the backend treats an op's class. Asking it means importing it, which is slow."""
         cls = class_of(op.value.thing)
         sources = self.provenance.of_class(cls)
-        if sources.is_users:
+        if sources.is_foreign:
             return numba_backend.route_of(cls)
         source = f"route {cls.__module__} {cls.__qualname__} {dependencies.versions_of(sources)}"
         return self._find(source, lambda _: numba_backend.route_of(cls))
 
-    def mutable_node(self, node: FrozenApply, built_in: Mapping[int, FrozenConstant]) -> Apply:
-        """A user's code gets its own op, and its own node too if there is no doubt which it is."""
-        own = self.own_nodes.get(node.op, ())
-        if len(own) == 1 and len(own[0].inputs) == len(node.inputs):
-            return own[0]
-        return _thawed(node, own[0].op if own else revive(node.op.value.thing), built_in)
+    def mutable_node(self, node: FrozenApply) -> Apply:
+        """Foreign code gets its real node, with its lengths, constants and ancestors."""
+        if (real := real_node(node.op)) is None:
+            return _thawed(node)
+        self.foreign_ops.add(str(real.op))
+        return real
 
     def node(
         self,
@@ -237,9 +269,14 @@ class Library:
         """Numba's code for a node, or `Verdict.PERFORM`. ``built_in`` inputs are not passed."""
         fresh: list[Fresh | Verdict] = []
 
+        @functools.cache
+        def implementation() -> numba_backend.Implementation:
+            with _numba():
+                return numba_backend.function_of(self.mutable_node(node))
+
         def compute(name: str) -> Code | Verdict:
             with _numba() as numba:
-                found = numba_backend.function_of(self.mutable_node(node, built_in))
+                found = implementation()
                 if found.only_performs and may_perform:
                     fresh.append(Verdict.PERFORM)
                     return Verdict.PERFORM
@@ -247,7 +284,7 @@ class Library:
                 lowered = numba.lower(
                     name, found.function, given, values, len(node.types), numba_backend.jit
                 )
-            if found.repeatable and not lowered.holds_addresses:
+            if found.key is not None and not lowered.holds_addresses:
                 return _emitted(name, lowered)
             # A name that lasts is only for code that is the same each time.
             unique = lowered.module.get_function(name).name = f"frozen.{uuid.uuid4().hex}"
@@ -256,17 +293,22 @@ class Library:
 
         sources = self.provenance.of_op(node.op)
         found: Code | Verdict = Verdict.AFRESH
-        if not sources.is_users:
+        if sources.is_foreign and may_perform and self.route(node.op) is Route.PERFORM:
+            found = Verdict.PERFORM
+        elif not sources.is_users:
             parts = [node.op, *map(type_of, node.inputs), *node.types]
             parts += [constant.data for constant in built_in.values()]
+            # As on stock, a package's handler runs at every compile, and its own key counts.
+            own_key = implementation().key if sources.is_foreign else ""
+            if sources.is_foreign and own_key is not None:
+                parts = _seen_by_a_handler(self.mutable_node(node))
             digests = b"".join(part.digest for part in parts).hex()
             versions = dependencies.versions_of(sources)
-            source = f"node {digests} {list(built_in)} {given} {versions}"
-            found = self._find(source, compute, all(part.portable for part in parts))
-        elif may_perform and self.route(node.op) is Route.PERFORM:
-            found = Verdict.PERFORM
-        if found is Verdict.PERFORM and not fresh:
-            op = self.mutable_node(node, built_in).op
+            source = f"node {digests} {list(built_in)} {given} {versions} {own_key}"
+            if own_key is not None:
+                found = self._find(source, compute, all(part.portable for part in parts))
+        if found is Verdict.PERFORM and not implementation.cache_info().currsize:
+            op = self.mutable_node(node).op
             warnings.warn(numba_backend.OBJECT_MODE.format(op=op), UserWarning, stacklevel=1)
         if found is not Verdict.AFRESH:
             return found

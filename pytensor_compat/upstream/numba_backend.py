@@ -89,10 +89,14 @@ class Reduction(NamedTuple):
 
 
 @functools.cache
-def extremes_skip_nan() -> bool:
-    """Whether ``max`` and ``min`` pass over NaN, as they do in the older releases."""
-    source = Path(pytensor.__file__).parent / "link" / "numba" / "dispatch" / "elemwise.py"
-    return "{arr} != {arr}" not in source.read_text(encoding="utf-8")
+def extremes_skip_nan() -> bool | None:
+    """Whether ``max`` and ``min`` pass over NaN, as in the older releases. None if unknown."""
+    file = Path(pytensor.__file__).parent / "link" / "numba" / "dispatch" / "elemwise.py"
+    source = file.read_text(encoding="utf-8") if file.is_file() else ""
+    for skips, clause in ((False, " or {arr} != {arr}"), (True, "")):
+        if all(f"if {{res}}[{{idx}}] {sign} {{arr}}{clause}:" in source for sign in "<>"):
+            return skips
+    return None
 
 
 def reductions_of(state: Mapping[str, Any]) -> dict[int, Reduction]:
@@ -156,8 +160,8 @@ def helpers_use_fastmath() -> bool:
 
 class Implementation(NamedTuple):
     function: Any
-    #: Whether PyTensor holds that the op and its types decide the code.
-    repeatable: bool
+    #: The handler's name for the code. None if the code cannot be kept.
+    key: str | None
     only_performs: bool
 
 
@@ -170,7 +174,7 @@ def function_of(node: Apply) -> Implementation:
     if performs:
         inner = inspect.getclosurevars(source).nonlocals.get("py_perform")
         performs = inner is not None and inspect.getclosurevars(inner).nonlocals["node"] is node
-    return Implementation(function, key is not None, performs)
+    return Implementation(function, key, performs)
 
 
 def jit(function: Callable[..., Any]) -> Any:

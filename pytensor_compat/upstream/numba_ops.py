@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
+import inspect
+
+from pytensor.scan.op import Scan, ScanInfo
 from pytensor.tensor import subtensor
 from pytensor.tensor.basic import Alloc
 
@@ -12,6 +16,63 @@ Cholesky, CholeskySolve, SolveTriangular = map(
 )
 #: Of the ops that index by arrays, Numba's code checks the indices of these alone.
 CHECKED_READS = tuple(op for op in lines.ARRAY_READS if op is not subtensor.AdvancedSubtensor)
+
+_REDUCTION = "scalar_op axis dtype acc_dtype upcast_discrete_output initial no_zeros_in_input"
+_GRAPH = (
+    "args kwargs inputs outputs inline pullback pushforward lop_overrides rop_overrides "
+    "connection_pattern strict name destroy_map fgraph on_unused_input"
+)
+#: PyTensor's classes whose meaning we know, with every property that any release gives them.
+_PROPERTIES = {
+    "Alloc BatchedDot Convolve1d DeepCopyOp Dot Nonzero Shape SpecifyShape": "",
+    "ScalarFromTensor TensorFromScalar": "",
+    "TypeCastingOp ViewOp ZeroGrad UndefinedGrad DisconnectedGrad OutputGuard": "",
+    "GradClip GradScale SpecifyAssumptions": (
+        "clip_lower_bound clip_upper_bound multiplier assumptions"
+    ),
+    "AllocEmpty ARange Eye MakeVector": "dtype",
+    "Elemwise": "scalar_op inplace_pattern",
+    "CAReduce All Any Max Min Prod ProdWithoutZeros Sum": _REDUCTION,
+    "DimShuffle": "input_ndim new_order",
+    "Shape_i": "i",
+    "Reshape": "ndim",
+    "Join Split": "axis len_splits",
+    "ExtractDiag": "offset axis1 axis2 view",
+    "CheckAndRaise Assert": "msg exc_type",
+    "Subtensor AdvancedSubtensor AdvancedSubtensor1": "idx_list",
+    "IncSubtensor AdvancedIncSubtensor AdvancedIncSubtensor1": (
+        "idx_list inplace set_instead_of_inc ignore_duplicates destroyhandler_tolerate_aliased"
+    ),
+    "Cholesky": "lower overwrite_a",
+    "CholeskySolve": "lower b_ndim overwrite_b",
+    "SolveTriangular": "lower b_ndim overwrite_b unit_diagonal",
+    "Blockwise": "core_op signature",
+    "FusedElemwise IndexedElemwise": f"{_GRAPH} indexed_inputs indexed_outputs reduced_outputs",
+    "BlockwiseWithCoreShape ScalarCAReduce ScalarSubtensor": _GRAPH,
+    "ScalarizedElemwise ScalarizedJoin": _GRAPH,
+    "Scan": (
+        "inputs outputs info mode typeConstructor truncate_gradient name profile allow_gc strict "
+        "n_seqs mit_mot_in_slices mit_mot_out_slices mit_sot_in_slices sit_sot_in_slices "
+        "n_nit_sot n_untraced_sit_sot n_non_seqs as_while"
+    ),
+}
+_KNOWN = {name: set(own.split()) for names, own in _PROPERTIES.items() for name in names.split()}
+
+
+def is_known(cls: type) -> bool:
+    """Whether we know the class of PyTensor's that a class is or extends, and all its properties.
+
+    A later release may add a subclass or a property that changes what is computed.
+    """
+    stock = next(base for base in cls.__mro__ if base.__module__.startswith("pytensor."))
+    if (known := _KNOWN.get(stock.__name__)) is None:
+        return False
+    if (properties := getattr(stock, "__props__", None)) is None:
+        properties = list(inspect.signature(stock.__init__).parameters)[1:]  # type: ignore[misc]
+    if stock is Scan:
+        properties = [*properties, *(field.name for field in dataclasses.fields(ScanInfo))]
+    return known.issuperset(properties)
+
 
 NOT_BROADCASTABLE = "operands could not be broadcast together with remapped shapes"
 INDICES_DIFFER = "shape mismatch: objects cannot be broadcast to a single shape"

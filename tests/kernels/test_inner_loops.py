@@ -9,11 +9,13 @@ import pytensor.tensor as pt
 import pytest
 from numba.core.runtime import _nrt_python as allocator
 from numpy.testing import assert_allclose, assert_array_equal
+from pytensor.compile.builders import OpFromGraph
 from pytensor.raise_op import assert_op
 from pytensor.scan.utils import until
 
 import pytensor_compat as pc
-from tests.support import draw, function, last_steps, quick
+from pytensor_compat.kernels.pieces import Library
+from tests.support import RELEASE, draw, function, last_steps, quick
 
 A, V, N = pt.dscalar("a"), pt.dvector("v"), pt.lscalar("n")
 MOVES = np.array([[0.9, 0.2], [-0.1, 0.7]])
@@ -148,11 +150,47 @@ def test_an_edit_to_one_loop_leaves_the_other_compiled(folder):
 
 def test_explain_tells_of_a_loop_that_is_left_to_numba(shim):
     class Doubling(pytensor.graph.Op):
-        __props__, itypes, otypes = (), [pt.dscalar], [pt.dscalar]
+        __props__, itypes, otypes, gufunc_signature = (), [pt.dscalar], [pt.dscalar], "()->()"
 
         def perform(self, node, inputs, outputs):
             outputs[0][0] = np.asarray(inputs[0] * 2)
 
     with pytest.warns(UserWarning, match="object mode"):
         assert function([A], scan(Doubling(), None, A, n_steps=3), "NUMBA")(1.0)[-1] == 8
-    assert "a Scan is left to Numba: it holds code of your own" in str(pc.explain())
+        assert "inner loops" not in last_steps()
+        assert function([V], pt.blockwise.Blockwise(Doubling())(V), "NUMBA")([1.0]) == [2]
+    assert "a Blockwise is left to Numba: it holds code of your own" in str(pc.explain())
+
+
+def test_rows_of_another_length_share_a_loop_and_keep_their_shape_after_no_step(shim):
+    steps = pt.lscalar("steps")
+    for length, outcome in ((20, "miss"), (30, "hit")):
+        x = pt.dvector("x", shape=(length,))
+        _, rows = pytensor.scan(
+            lambda s, x: (s + 1, x * s),
+            outputs_info=[A, None],
+            non_sequences=x,
+            n_steps=steps,
+            return_updates=False,
+        )
+        run = pytensor.function([A, x, steps], rows, pytensor.Mode("numba", None))
+        assert [run(1.0, np.ones(length), n).shape for n in (0, 2)] == [(0, length), (2, length)]
+        assert length == 20 or last_steps()["kernel"].outcome == outcome
+
+
+@pytest.mark.skipif(RELEASE < (3, 1), reason="there, stock infers their shapes in exponential time")
+def test_the_code_of_nested_ops_grows_with_their_depth(shim, monkeypatch):
+    sizes, assembled = [], Library.assembled
+
+    def measuring(library, module, *rest, **options):
+        sizes[-1] += len(str(module))
+        return assembled(library, module, *rest, **options)
+
+    monkeypatch.setattr(Library, "assembled", measuring)
+    for depth in (3, 9):
+        op = OpFromGraph([V], [V / V.sum() + 0.25])
+        for _ in range(depth):
+            op = OpFromGraph([V], [op(op(V))])
+        sizes.append(0)
+        assert_allclose(function([V], op(V), "NUMBA")(np.ones(4)), 0.5)
+    assert 0 < sizes[1] < 4 * sizes[0]

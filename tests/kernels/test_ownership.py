@@ -132,3 +132,14 @@ def test_python_gets_a_constant_without_a_copy_and_may_keep_it(shim):
     pc.uninstall()
     assert reuse_freed_memory() and np.shares_memory(*seen)
     assert_array_equal(seen[0], np.arange(5, 50))
+
+
+def test_a_borrowed_view_of_a_read_only_argument_is_no_copy_and_cannot_change_it(side):
+    x, given = pt.dvector("x"), np.ones(5)
+    outputs = [pytensor.Out(x[1:], borrow=True), x + 1]
+    run = pytensor.function([pytensor.In(x, borrow=True)], outputs, mode="NUMBA")
+    for writeable in (True, False, True):
+        given.flags.writeable = writeable
+        view, other = run(given)
+        assert np.shares_memory(view, given)
+        assert view.flags.writeable == writeable and other.flags.writeable

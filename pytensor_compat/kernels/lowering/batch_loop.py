@@ -76,6 +76,8 @@ def blockwise(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> l
     (core, n_batch), n_inputs = _core_node(batched), len(batched.inputs)
     if len(values) != len(node.inputs):
         raise Declined("one of its inputs is a constant that is not an array")
+    if not emitter.library.may_write(batched):
+        raise Declined("this release of PyTensor gives it a property that is unknown here")
     arrays = [as_array(code, value) for value in values[:n_inputs]]
     repeats = [type_in(type_of(given)).broadcastable[:n_batch] for given in node.inputs[:n_inputs]]
     batch = [

@@ -36,8 +36,6 @@ from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, FrozenConstant, Node
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import data_in, type_in
-from pytensor_compat.conversion.provenance import package_of
-from pytensor_compat.kernels.dependencies import is_ready
 from pytensor_compat.kernels.emitter import Emitter, Step, Writer
 from pytensor_compat.kernels.linalg import convolution, matrix_products, triangular
 from pytensor_compat.kernels.llvm.machine_code import Code, Fresh
@@ -55,6 +53,8 @@ from pytensor_compat.kernels.lowering import (
 from pytensor_compat.kernels.pieces import Library, Verdict
 from pytensor_compat.kernels.runtime import runtime
 from pytensor_compat.kernels.runtime.program import Perform, Program
+from pytensor_compat.parameters.kernel_inputs import is_built_in
+from pytensor_compat.parameters.sources import is_ready, real_node
 from pytensor_compat.upstream import lines, numba_backend, numba_ops, numba_runtime
 from pytensor_compat.upstream.numba_backend import Route
 from pytensor_compat.upstream.numba_layout import GENERATOR, Kind
@@ -102,22 +102,18 @@ WRITERS: dict[type, Writer] = {
 }
 #: `explain` tells when one of these is left to Numba.
 _LOOPS = {scan_loop.scan: "a Scan", batch_loop.blockwise: "a Blockwise"}
+_UNKNOWN = "this release of PyTensor gives it a property that is unknown here"
 
 
 def _writer_of(cls: type) -> Writer | None:
-    """A package's subclass has its parent's code, unless it has registered its own."""
-    handlers = numba_backend.handlers_of(cls) if package_of(cls) != "pytensor" else ()
-    if any(package_of(handler) != "pytensor" for handler in handlers):
-        return None
     return next((WRITERS[base] for base in cls.__mro__ if base in WRITERS), None)
 
 
-def _is_built_in(node: Node) -> bool:
-    """None, a slice or a sparse matrix: a constant that only Numba can lay out."""
-    return isinstance(node, FrozenConstant) and type(type_in(node.type)) not in (
-        TensorType,
-        ScalarType,
-    )
+def _is_body(node: FrozenApply, library: Library) -> bool:
+    """Whether a node is an OpFromGraph whose code is that of its inner graph."""
+    if not issubclass(class_of(thing := node.op.value.thing), OpFromGraph) or not is_ready(thing):
+        return False
+    return not any(map(is_built_in, node.inputs)) and library.route(node.op) is Route.BODY
 
 
 def _may_hold_arrays(kind: Kind) -> bool:
@@ -150,7 +146,7 @@ class _Driver(Emitter):
             return known[node]
 
         for step in graph.nodes if steps is None else steps:
-            given = [value(operand) for operand in step.inputs if not _is_built_in(operand)]
+            given = [value(operand) for operand in step.inputs if not is_built_in(operand)]
             known.update(zip(step.outputs, self.write(step, given), strict=True))
         return list(map(value, graph.outputs))
 
@@ -160,11 +156,12 @@ class _Driver(Emitter):
     def node(self, node: FrozenApply, given: Sequence[Value]) -> list[Value]:
         thing, library = node.op.value.thing, self.library
         cls = class_of(thing)
-        built_in = {i: c for i, c in enumerate(node.inputs) if _is_built_in(c)}
+        built_in = {i: c for i, c in enumerate(node.inputs) if is_built_in(c)}
         if writer := _writer_of(cls):
             try:
-                if library.provenance.of_op(node.op).is_users:
-                    raise Declined("it holds code of your own")
+                if not library.may_write(node):
+                    is_foreign = library.provenance.of_op(node.op).is_foreign
+                    raise Declined("it holds code of your own" if is_foreign else _UNKNOWN)
                 return writer(self, node, given)
             except Declined as reason:
                 if writer in _LOOPS:
@@ -172,10 +169,15 @@ class _Driver(Emitter):
                     self.notes.append(f"{_LOOPS[writer]} is left to Numba: {why}")
                 elif self.repeats and issubclass(cls, lines.FUSED_ELEMWISE_OPS) and not built_in:
                     # Numba's loop would allocate at each step, which costs more than fusion gains.
-                    return self._inlined(node, given)
-        elif issubclass(cls, OpFromGraph) and not built_in and is_ready(thing):
-            if library.route(node.op) is Route.BODY:
-                return self._inlined(node, given)
+                    if library.may_write(node):
+                        return self._inlined(node, given)
+        elif _is_body(node, library):
+            # Inlining bodies within bodies would write each one once for every path to it.
+            if any(_is_body(inner, library) for inner in thing.body.graph.nodes):
+                return self.subroutine(thing.body.graph, given)
+            return self._inlined(node, given)
+        if (real := real_node(node.op)) is not None:
+            given = given[: len(real.inputs) - len(built_in)]
         types = [type_in(type_) for type_ in node.types]
         may_perform = all(type(type_) is TensorType for type_ in types)
         found = library.node(node, [value.kind for value in given], built_in, may_perform)  # type: ignore[arg-type]
@@ -185,7 +187,7 @@ class _Driver(Emitter):
         kinds = [value.kind for value in given]
         if found is Verdict.PERFORM:
             outputs = [Kind(type_.dtype, type_.ndim, "C") for type_ in types]
-            mutable = library.mutable_node(node, built_in)  # type: ignore[arg-type]
+            mutable = library.mutable_node(node)
             return self._perform(Perform(mutable, tuple(built_in), kinds, outputs), given)
         assert not isinstance(found, Verdict)
         places = self.reserve(kinds, foreign=True)
@@ -211,7 +213,7 @@ def _steps(graph: FrozenFunctionGraph, thin: Collection[Node], library: Library)
     """Sums are taken in another order only where loops have lanes, which do that too."""
 
     def writer_of(node: FrozenApply) -> Writer | None:
-        if library.provenance.of_op(node.op).is_users or any(map(_is_built_in, node.inputs)):
+        if not library.may_write(node) or any(map(is_built_in, node.inputs)):
             return None
         return _writer_of(class_of(node.op.value.thing))
 

@@ -29,10 +29,12 @@ from pytensor_compat.kernels.llvm.values import (
     Value,
     as_array,
     as_index,
+    as_indices,
     as_number,
     cell,
     value_at,
 )
+from pytensor_compat.parameters.kernel_inputs import ROW_SHAPES
 from pytensor_compat.upstream.numba_layout import Kind
 
 _SHORT_SEQUENCE = "A sequence is shorter than the Scan's number of steps"
@@ -114,9 +116,14 @@ class _Recurrence(_Trace):
 
 
 class _Record(_Trace):
-    """A trace that steps only write. The first step tells the shape of its rows."""
+    """A trace that steps only write. The first step tells the shape of its rows.
 
-    def __init__(self, loop: Emitter, rows: str, steps: str, output: Node) -> None:
+    If there is no step, that shape is ``typed``.
+    """
+
+    def __init__(
+        self, loop: Emitter, rows: str, steps: str, output: Node, typed: Sequence[str]
+    ) -> None:
         super().__init__(loop, loop.take(rows), (), (0,))
         code, type_ = loop.code, type_in(type_of(output))
         self.kind = Kind(type_.dtype, type_.ndim + 1, "C")
@@ -125,8 +132,9 @@ class _Record(_Trace):
         if None not in type_.shape:
             self._array = self._allocate(list(map(str, type_.shape)))
         else:
+            shape = list(map(loop.take, typed)) or ["0"] * type_.ndim
             with code.when(code.let(f"icmp sle i64 {steps}, 0")):
-                self._allocate(["0"] * type_.ndim)
+                self._allocate(shape)
 
     def _allocate(self, shape: Sequence[str]) -> Array:
         return self.loop.allocate(self.kind, [self.rows, *shape], self.place)
@@ -262,12 +270,19 @@ def scan(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[V
     lengths = [as_index(code, value) for value in itertools.islice(given, info.n_nit_sot)]
     for length in lengths:
         _require_rows(code, steps, length, "1", _SHORT_TRACE)
+    typed = {
+        j: as_indices(code, values[at - len(graph.inputs)], type_in(graph.inputs[at].type).shape[0])
+        for j, at in record.state.get(ROW_SHAPES, {}).items()
+    }
 
     with emitter.inner(effort=2) as loop:
         limit, sequences = loop.take(steps), list(map(loop.take_array, sequences))
         recurrences = list(map(functools.partial(_Recurrence, loop), buffers, reads, writes))
         recorded = zip(lengths, graph.outputs[sum(map(len, writes)) :], strict=False)
-        records = [_Record(loop, length, limit, output) for length, output in recorded]
+        records = [
+            _Record(loop, length, limit, output, typed.get(j, ()))
+            for j, (length, output) in enumerate(recorded)
+        ]
         states = [_State(loop, *pair) for pair in zip(initial, declared, strict=True)]
         constants = list(map(loop.take_value, given))
         (taken,) = loop.reserve([INDEX])

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import Any
 
 import numpy as np
+from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.type import Type
 from pytensor.scalar.basic import ScalarType
@@ -73,11 +75,25 @@ def prepared(type_: Any, value: Any, is_written: bool) -> tuple[Any, Kind | None
     return array if kind.is_array else array[()], likely_kind(type_, array)
 
 
+def protected(results: Any, read_only: Sequence[np.ndarray]) -> Any:
+    """The results, of which each view of a read-only argument is made read-only too."""
+    for result in results:
+        if isinstance(result, np.ndarray) and any(
+            np.may_share_memory(result, a) for a in read_only
+        ):
+            result.flags.writeable = False
+    return results
+
+
 def written_inputs(fgraph: FunctionGraph) -> set[int]:
-    """The inputs that are overwritten, or that a caller may write to through an output."""
-    found, roots = list(fgraph.outputs), set()
-    for node in fgraph.apply_nodes:
-        found += [node.inputs[i] for positions in node.op.destroy_map.values() for i in positions]
+    """The inputs that are overwritten."""
+    pairs = ((node, at) for node in fgraph.apply_nodes for at in node.op.destroy_map.values())
+    return inputs_under(fgraph, [node.inputs[i] for node, positions in pairs for i in positions])
+
+
+def inputs_under(fgraph: FunctionGraph, variables: Iterable[Variable]) -> set[int]:
+    """The inputs that some variables are, or are views of."""
+    found, roots = list(variables), set()
     while found:
         if (variable := found.pop()) not in roots and (node := variable.owner):
             found += [node.inputs[i] for i in node.op.view_map.get(variable.index, ())]
