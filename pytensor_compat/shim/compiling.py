@@ -14,6 +14,7 @@ from pytensor.link.basic import Linker
 
 from pytensor_compat.cache import origin, report
 from pytensor_compat.collector import collecting_less
+from pytensor_compat.diagnosis import calls
 from pytensor_compat.ops import holding, outer_mode
 from pytensor_compat.options import Options, in_force
 from pytensor_compat.parameters import indices
@@ -53,6 +54,7 @@ def prepare_fgraph(stock: Callable[..., None]) -> staticmethod:
             return stock(inputs, outputs, more, fgraph, *rest, **keywords)
         with _turn(options), report.compiling(_title(inputs, outputs)) as (record, is_outermost):
             if is_outermost:
+                calls.note_graph(fgraph, record.origin)
                 _under_way[fgraph] = record, verifying.snapshot(fgraph) if options.verify else None
             return stock(inputs, outputs, more, fgraph, *rest, **keywords)
 
@@ -72,6 +74,9 @@ def create(stock: Callable[..., Function]) -> Callable[..., Function]:
             timing = record.timing("linking") if is_outermost else contextlib.nullcontext()
             with collecting_less(), outer_mode.inherited(named), timing:
                 function = stock(maker, *arguments, **keywords)
+        if is_outermost:
+            calls.note_graph(maker.fgraph, record.origin)
+            calls.note_arguments(maker.fgraph, function.input_storage)
         for node in maker.fgraph.apply_nodes if lines.REWRITES_WHILE_LINKING else ():
             holding.show_compiled_graph(node.op)
         # 2.38 names an unnamed function after the file and line that compiled it.

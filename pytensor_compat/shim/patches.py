@@ -233,6 +233,21 @@ def _nutpie() -> Iterator[Patch]:
     yield Patch("numba", "cfunc", ours("cfunc"), "our callbacks are machine code already")
 
 
+def _diagnosis() -> Iterator[Patch]:
+    from pytensor_compat.diagnosis import calls
+    from pytensor_compat.upstream import lines
+
+    for module in lines.ERROR_RAISERS:
+        yield Patch(module, "raise_with_op", calls.raise_with_op, "name the variables at fault")
+
+
+def _nutpie_diagnosis() -> Iterator[Patch]:
+    from pytensor_compat.diagnosis import sampling
+
+    model, why = "nutpie.compile_pymc:CompiledPyMCModel", "the sampler reports only a status"
+    yield Patch(model, targets.NUTPIE_SAMPLER, sampling.make_sampler, why)
+
+
 def _verified_nutpie() -> Iterator[Patch]:
     from pytensor_compat.shim import verifying
 
@@ -256,6 +271,8 @@ FEATURES = (
     Feature(gates.UNUSED_OUTPUTS, loads=("fixes.unused_outputs",)),
     Feature(gates.CONSTANT_LOOPS, loads=("fixes.constant_loops",)),
     Feature(gates.NUMBA_CORE_SHAPES, loads=("fixes.numba_core_shapes",)),
+    Feature(gates.DIAGNOSIS, _diagnosis, loads=("diagnosis.finding",)),
+    Feature(gates.NUTPIE_DIAGNOSIS, _nutpie_diagnosis, "nutpie.compile_pymc"),
     # Whatever the options, since patches of one target must be undone in reverse order.
     Feature(gates.VERIFIED_NUTPIE, _verified_nutpie, "nutpie.compile_pymc"),
     Feature(gates.LATE_FOLDING, _late_folding, option="late_folding"),

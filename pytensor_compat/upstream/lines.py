@@ -93,6 +93,11 @@ else:
     FunctionMaker = _find(
         "pytensor.compile.maker:FunctionMaker", "pytensor.compile.function.types:FunctionMaker"
     )
+#: The modules that raise the error of a call through their own name for ``raise_with_op``.
+ERROR_RAISERS = (
+    *(f"pytensor.link.{module}" for module in ("basic", "utils", "vm")),
+    pytensor.compile.Function.__module__,
+)
 SCAN_PUSH_OUT_ADD = _find(
     "pytensor.scan.rewriting.push_out:scan_push_out_add",
     "pytensor.scan.rewriting:scan_push_out_add",

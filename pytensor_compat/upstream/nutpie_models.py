@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 PointFunction = Callable[[np.ndarray], list[np.ndarray]]
+NO_START = "All initialization points failed"
 
 
 class Functions(NamedTuple):
@@ -24,16 +25,30 @@ class CFunction(Protocol):
 class CompiledModel(Protocol):
     compiled_logp_func: CFunction
     compiled_expand_func: CFunction
-    logp_func: PointFunction
-    expand_func: PointFunction
+    logp_func: Any
+    expand_func: Any
     initial_point_func: Callable[[int], np.ndarray]
     n_expanded: int
     user_data: np.ndarray
+    shared_data: dict[str, np.ndarray]
+    shape_info: tuple[list[str], list[slice], list[tuple[int, ...]]]
 
 
 def functions_in(made: Sequence[Any]) -> Functions:
     """The functions among what `targets.NUTPIE_FUNCTIONS` returns."""
     return Functions(*made[2:5])
+
+
+def data_of(model: CompiledModel, function: Any) -> dict[Any, np.ndarray]:
+    """The sampler's own copy of each shared variable of a function, in the order of its inputs."""
+    keys = getattr(model, "shared_var_keys", {})  # An older nutpie goes by the names.
+    return {v: model.shared_data[keys.get(v, v.name)] for v in function.get_shared()}
+
+
+def parts_of(model: CompiledModel, vector: np.ndarray) -> dict[str, np.ndarray]:
+    """A point or a gradient, by the names of the value variables."""
+    parts = zip(*model.shape_info, strict=True)
+    return {name: vector[at].reshape(shape) for name, at, shape in parts if at.stop <= vector.size}
 
 
 def _pointer(array: np.ndarray) -> object:

@@ -12,8 +12,6 @@ _TESTED = "0.16."
 FINE, WRONG_SIZE = 0, -1
 LOGP_RAISED, GRADIENT_NOT_FINITE, LOGP_NOT_FINITE = 1, 3, 4
 EXPANSION_RAISED = -2
-#: Ours. The sampler stops at any status below zero, and takes one above for a divergence.
-LOGP_STOPPED = -3
 
 
 def is_tested() -> None:

@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 PACKAGES = ("pymc", "nutpie")
+#: What PyMC and nutpie call the one vector that holds all that a sampler moves.
+JOINED = ("joined_inputs", "_unconstrained_point")
+#: PyMC adds this to the name of a variable that another step method moves.
+HELD = "_shared__"
 
 _PURPOSES = {
     "make_initial_point_fn": "initial point",

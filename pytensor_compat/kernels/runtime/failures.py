@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from typing import NamedTuple
+import weakref
+from typing import Any
 
 import numpy as np
 
@@ -20,31 +21,44 @@ _Raising = ctypes.PYFUNCTYPE(None, _ADDRESS)
 _Handler = ctypes.CFUNCTYPE(ctypes.c_int64, _ADDRESS, _POINT, _ADDRESS, ctypes.c_int64)
 
 
-class Failure(NamedTuple):
-    error: Exception
-    point: np.ndarray
+class Watch:
+    """The first error of one callback in one run of the sampler, and the point that gave it."""
+
+    def __init__(self, record: int) -> None:
+        self.record = record
+        self.failure: tuple[Exception, np.ndarray] | None = None
 
 
-class Failures(dict[int, Failure]):
-    """The error that last stopped one callback, by the address of the sampler's record of data.
+class Failures:
+    """The errors of one callback that must end a run.
 
-    The sampler takes most errors for a point outside the model's support, and goes on. An
-    IndexError is a mistake in the model, so it gets a status that stops the sampler.
+    The sampler takes an error in the log density for a point outside the model's support, and
+    goes on. That is wrong for an IndexError. At any error in a draw's values it panics. So
+    whoever holds a `Watch` gets those errors, and has to stop the sampler and drop its draws.
     """
 
     def __init__(self, program: Program, size: int) -> None:
         raising = _Raising(machine_code.address_of(program.raising.name))
+        self._watches = watches = weakref.WeakSet[Watch]()
 
-        def handle(error: int, point: ctypes._Pointer, record: int, status: int) -> int:
+        def handle(error: int, point: Any, record: int, status: int) -> int:
             try:
                 raising(error)
             except Exception as raised:
-                status = protocol.LOGP_STOPPED if isinstance(raised, IndexError) else status
-                if status < protocol.FINE:
-                    self[record] = Failure(raised.with_traceback(None), np.array(point[:size]))
+                if status == protocol.LOGP_RAISED and not isinstance(raised, IndexError):
+                    return status
+                failure = raised.with_traceback(None), np.array(point[:size])
+            for watch in watches.copy():
+                if watch.record == record:
+                    watch.failure, status = watch.failure or failure, max(status, protocol.FINE)
             return status
 
         self._handler = _Handler(handle)
+
+    def watch(self, record: int) -> Watch:
+        """For the run whose data are at the address ``record``, while the result is held."""
+        self._watches.add(watch := Watch(record))
+        return watch
 
     def leave_on_error(self, code: Function, error: str, status: int) -> None:
         """Write the return from a callback, which has a ``%point`` and a ``%record``.
