@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from pytensor import config
+
 from frozen_graph.nodes import FrozenApply
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.kernels.copying import in_c_order
@@ -17,11 +19,15 @@ _BLOCK = 16
 
 
 def _sum(signal: Array, kernel: Array, time: str, taps: Sequence[str], width: int) -> str:
-    """The full convolution from ``time`` on, over the kernel's taps from the first to the last."""
+    """The full convolution from ``time`` on, over some of the kernel's taps, summed in doubles."""
     code, real, (first, end) = signal.code, signal.kind.element, taps
-    type_, alignment = f"<{width} x {real}>" if width > 1 else real, f"align {signal.kind.itemsize}"
-    total = code.alloca(type_)
-    code.do(f"store {type_} zeroinitializer, ptr {total}, {alignment}")
+    type_, wide = (f"<{width} x {t}>" if width > 1 else t for t in (real, "double"))
+    total, alignment = code.alloca(wide), f"align {signal.kind.itemsize}"
+
+    def widened(operand: str) -> str:
+        return operand if type_ == wide else code.let(f"fpext {type_} {operand} to {wide}")
+
+    code.do(f"store {wide} zeroinitializer, ptr {total}, {alignment}")
     with code.counting(code.let(f"sub i64 {end}, {first}")) as k:
         tap = code.let(f"add i64 {first}, {k}")
         weight = kernel.read([tap]).operand
@@ -30,11 +36,13 @@ def _sum(signal: Array, kernel: Array, time: str, taps: Sequence[str], width: in
             mask = f"<{width} x i32> zeroinitializer"
             weight = code.let(f"shufflevector {type_} {one}, {type_} poison, {mask}")
         place = signal.place([code.let(f"sub i64 {time}, {tap}")])
-        numbers, so_far = (code.let(f"load {type_}, ptr {p}, {alignment}") for p in (place, total))
-        term = code.let(f"fmul contract {type_} {numbers}, {weight}")
-        more = code.let(f"fadd contract reassoc {type_} {so_far}, {term}")
-        code.do(f"store {type_} {more}, ptr {total}, {alignment}")
-    return f"{type_} {code.let(f'load {type_}, ptr {total}, {alignment}')}"
+        numbers = widened(code.let(f"load {type_}, ptr {place}, {alignment}"))
+        term = code.let(f"fmul contract {wide} {numbers}, {widened(weight)}")
+        so_far = code.let(f"load {wide}, ptr {total}, {alignment}")
+        more = code.let(f"fadd contract reassoc {wide} {so_far}, {term}")
+        code.do(f"store {wide} {more}, ptr {total}, {alignment}")
+    found = code.let(f"load {wide}, ptr {total}, {alignment}")
+    return f"{type_} {found if type_ == wide else code.let(f'fptrunc {wide} {found} to {type_}')}"
 
 
 def _convolve(signal: Array, kernel: Array, result: Array, start: str) -> None:
@@ -69,7 +77,7 @@ def _convolve(signal: Array, kernel: Array, result: Array, start: str) -> None:
 
 def convolve(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
     code, kind = emitter.code, Kind(type_in(node.type).dtype, 1, "C")
-    if kind.dtype not in ("float32", "float64") or len(values) != 3:
+    if kind.dtype not in ("float32", "float64") or len(values) != 3 or not config.numba__fastmath:
         raise Declined
     is_full = code.let(f"icmp ne {as_number(values[2]).argument}, 0")
     x, y = (in_c_order(emitter, as_array(code, value), kind.dtype) for value in values[:2])

@@ -61,12 +61,14 @@ def _factor_plainly(lower: Array) -> None:
     """Return with the factor in place, or go on with the matrix untouched.
 
     Whether a matrix is positive definite is LAPACK's to say, wherever rounding could decide it.
+    Scaled to a unit diagonal, a matrix has its least eigenvalue above its determinant over e. And
+    any way of factoring succeeds if that eigenvalue is above ``n * (n + 1) * eps`` (Demmel).
     """
     code, kind, real = lower.code, lower.kind, lower.kind.element
-    alloca, is_clear = code.alloca(f"[{SMALL_FACTOR**2} x {real}]"), code.alloca("i1")
+    alloca, determinant = code.alloca(f"[{SMALL_FACTOR**2} x {real}]"), code.alloca(real)
     factor = View(code, kind._replace(layout="C"), alloca, lower.shape, ["0", "0"])
-    margin = code.number(Kind(kind.dtype), np.sqrt(np.finfo(kind.dtype).eps))
-    code.store("i1 1", is_clear)
+    margin = code.number(Kind(kind.dtype), 16 * SMALL_FACTOR**2 * np.finfo(kind.dtype).eps)
+    code.store(f"{real} 1.0", determinant)
     with code.counting(lower.shape[0]) as i:
         row = factor.row([i])
         with code.counting(i) as j:
@@ -75,12 +77,14 @@ def _factor_plainly(lower: Array) -> None:
             code.store(f"{real} {quotient}", row.place([j]))
         given = lower.read([i, i])
         pivot = _less_products(given.operand, row, row, i)
-        least = code.let(f"fmul {given.argument}, {margin}")
-        clear = [code.let(f"fcmp ogt {real} {pivot}, {bound}") for bound in (least, "0.0")]
-        code.store(f"i1 {all_of(code, [code.load('i1', is_clear), *clear])}", is_clear)
         root = code.call(f"llvm.sqrt.f{8 * kind.itemsize}", f"{real} {pivot}", returns=real)
+        # The square of the root is NaN for a negative pivot.
+        share = code.let(f"fdiv {real} {code.let(f'fmul {real} {root}, {root}')}, {given.operand}")
+        so_far = code.let(f"fmul {real} {code.load(real, determinant)}, {share}")
+        code.store(f"{real} {so_far}", determinant)
         code.store(f"{real} {root}", row.place([i]))
-    with code.when(code.load("i1", is_clear), _RETURN), code.counting(lower.shape[0]) as i:
+    is_clear = code.let(f"fcmp ogt {real} {code.load(real, determinant)}, {margin}")
+    with code.when(is_clear, _RETURN), code.counting(lower.shape[0]) as i:
         with code.counting(code.let(f"add i64 {i}, 1")) as j:
             code.store(f"{real} 0.0", lower.place([j, i]))
             code.store(factor.read([i, j]).argument, lower.place([i, j]))
