@@ -16,7 +16,9 @@ import scipy.sparse
 from pytensor import sparse
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.io import In, Out
-from pytensor.gradient import NullTypeGradError
+from pytensor.gradient import DisconnectedType, NullTypeGradError
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors
 from pytensor.ifelse import ifelse
 from pytensor.raise_op import Assert
@@ -29,6 +31,7 @@ INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 DTYPES = ["bool", *INTEGERS, "float32", "float64", "complex64", "complex128"]
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 1e-300, 40.0, -40.0, 750.0, -750.0]
 LARGEST = 6000
+SHORT = 12
 
 
 def _positive(x):
@@ -79,6 +82,29 @@ DRAWS = [
 ]
 
 
+class OwnOp(Op):
+    """A user's op, which takes a length from its output's type and a factor from a constant."""
+
+    __props__ = ()
+
+    def make_node(self, x, shape, factor):
+        factor = pt.constant(np.asarray(factor, x.dtype))
+        return Apply(self, [x, factor], [pt.tensor(dtype=x.dtype, shape=shape)])
+
+    def perform(self, node, inputs, outputs):
+        head = tuple(slice(n) for n in node.outputs[0].type.shape)
+        outputs[0][0] = np.asarray(inputs[0][head] * node.inputs[1].data)
+
+    def connection_pattern(self, node):
+        return [[True], [False]]
+
+    def pullback(self, inputs, outputs, cotangents):
+        (x, factor), head = inputs, tuple(slice(n) for n in outputs[0].type.shape)
+        return [pt.zeros_like(x)[head].set(cotangents[0] * factor), DisconnectedType()()]
+
+    L_op = pullback
+
+
 class Term(NamedTuple):
     variable: object
     shape: tuple[int, ...]
@@ -91,6 +117,8 @@ class Case(NamedTuple):
     outputs: list
     updates: dict
     values: dict
+    #: The relative tolerance, if the graph allows less than its dtypes do in general.
+    tolerance: float | None = None
 
 
 def _kind(dtype):
@@ -109,7 +137,10 @@ class Builder:
         self.values, self.updates = {}, {}
         #: What a leaf may be, besides a new input.
         self.scope = []
-        self.is_closed = self.has_special_values = False
+        self.is_closed = self.has_special_values = self.has_bad_indices = False
+        self.tolerance, self.own_ops = None, 0
+        #: The chances that an input's type has a short length, and a long one.
+        self.static = self.pick((1, 0), (1, 0), (1, 1), (1, 0.5), (0.5, 0.5), (0, 0))
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -155,11 +186,12 @@ class Builder:
         """An input, a shared variable or a constant with this value."""
         if self.is_closed or self.chance(0.3):
             return pt.constant(value)
-        name, known = f"x{len(self.values)}", value.shape if self.chance(0.4) else None
+        name = f"x{len(self.values)}"
+        known = tuple(n if self.chance(self.static[n > SHORT]) else None for n in value.shape)
         if self.chance(0.15):
             variable = pytensor.shared(value, name, shape=known)
         else:
-            variable = pt.tensor(name, dtype=value.dtype, shape=known or (None,) * value.ndim)
+            variable = pt.tensor(name, dtype=value.dtype, shape=known)
         self.values[variable] = value
         return variable
 
@@ -169,6 +201,9 @@ class Builder:
     def indices(self, shape, length):
         dtype = self.pick("int64", "int64", "int64", "int32", "int16", "uint32")
         found = self.numbers.integers(0 if dtype == "uint32" else -length, length, shape)
+        if self.has_bad_indices and found.size and self.chance(0.6):
+            outside = [length, length + 40, *[-length - 1] * (dtype != "uint32")]
+            found.flat[self.pick(0, -1, self.random.randrange(found.size))] = self.pick(*outside)
         return self.given(np.asarray(np.sort(found) if self.chance(0.3) else found, dtype))
 
     def leaf(self, shape, dtype):
@@ -184,6 +219,7 @@ class Builder:
         makers = [self.unary, self.binary] * 4 + [self.converted, self.chosen, self.view]
         makers += [self.reduced, self.gathered, self.scattered] * 2 + [self.view, self.joined]
         makers += [self.product, self.pick(self.filled, self.reshaped, self.wrapped, self.lazy)]
+        makers += [self.own] * self.own_ops
         made = self.pick(*makers)(shape, dtype, depth - self.pick(1, 1, 2))
         if made is None:
             return self.tensor(shape, dtype, depth)
@@ -328,6 +364,12 @@ class Builder:
             return pt.cumsum(self.tensor(shape, dtype, depth), self.random.randrange(len(shape)))
         source = self.pick((math.prod(shape),), shape[::-1])
         return self.tensor(source, dtype, depth).reshape(shape)
+
+    def own(self, shape, dtype, depth):
+        if _kind(dtype) != "f" or not shape:
+            return None
+        operand = self.tensor(tuple(n + self.pick(0, 1, 3) for n in shape), dtype, depth)
+        return OwnOp()(operand, shape, self.pick(0.5, 1.5, -2.5))
 
     def lazy(self, shape, dtype, depth):
         branches = [pt.specify_shape(self.tensor(shape, dtype, depth), shape) for _ in range(2)]
@@ -615,6 +657,96 @@ def sparse_values(b):
     ]
 
 
+def own_ops(b):
+    b.own_ops = 12
+    return b.pick(plain, gradient, scan, scan)(b)
+
+
+def bad_indices(b):
+    """Whichever index is out of range, every output needs it."""
+    b.has_bad_indices, shape = True, b.shape(b.pick(1, 1, 2))
+    shape = tuple(n or 2 for n in shape)
+    groups, n = b.pick(2, 3, 30), b.pick(1, 3, 9, 70)
+
+    def in_a_step(i, total):
+        return total + pt.tanh(effects[i]).sum()
+
+    effects = b.leaf((groups, *shape[1:]), "float64")
+    output = b.pick(
+        lambda: b.gathered(shape, "float64", 0),
+        lambda: b.scattered(shape, "float64", 0),
+        lambda: pt.exp(effects[b.indices(n, groups)]).sum(0),
+        lambda: effects[abs(b.indices(n, groups)) + b.integer(b.pick(0, 1))],
+        lambda: b.leaf((n, groups), "float64")[pt.arange(n), b.indices(n, groups)],
+        lambda: pt.inc_subtensor(effects[b.indices(n, groups)], 1.5, ignore_duplicates=True),
+        lambda: ifelse(b.leaf((), "float64") > -9, effects[b.indices(n, groups)].sum(), 0.0),
+        lambda: loop(in_a_step, sequences=b.indices(n, groups), outputs_info=pt.zeros(())),
+    )()
+    return b.gradients([output])[-1:] if b.chance(0.3) else [pt.tanh(output)]
+
+
+def single_sums(b):
+    """Long sums of float32 terms of one sign, where a float32 total loses several digits."""
+    b.tolerance, n, k = 2e-6, b.pick(3000, 5001), b.pick(1, 2, 3, 20)
+
+    def terms(*shape):
+        return b.given(np.full(shape, b.pick(0.1, 0.7, 1.1), "float32"))
+
+    return [
+        b.pick(
+            lambda: b.pick(pt.sum, pt.mean)(terms(n, k) * terms(k), b.pick(0, None)),
+            lambda: (terms(k, n) * terms(n)).sum(b.pick(1, None)),
+            lambda: pt.sqrt(terms(5)[b.indices(n, 5)] * terms(n)).sum(),
+            lambda: pt.signal.convolve1d(terms(n + b.pick(3, 40)), terms(n), "valid"),
+            lambda: loop(lambda row: row.sum(), sequences=terms(k, n)),
+        )()
+    ]
+
+
+def in_place(b):
+    """A Scan whose steps change a few elements of their states."""
+    n, k, steps = b.pick(2, 3, 40), b.pick(2, 3), b.pick(1, 2, 5)
+
+    def updated(at, state, other):
+        value = pt.tanh(other[at[1], 0] + state[at[0], -1])
+        flat, inner = state.ravel(), {"sequences": at, "outputs_info": state}
+        return b.pick(
+            lambda: state[at[0], 1].inc(value),
+            lambda: state[at].inc(value),
+            lambda: state.T[0, at[0]].set(value).T,
+            lambda: flat[at[0]].inc(value).reshape((n, k)),
+            lambda: pt.inc_subtensor(state[at], value, ignore_duplicates=True),
+            lambda: loop(lambda i, s: s[i, 0].inc(s[i, 1]), **inner)[-1],
+            lambda: state[at[0]].inc(value)[::-1],
+            lambda: state[at[0]].inc(value)[:, ::-1],
+            lambda: other[at[0], 0].inc(value),
+            lambda: other,
+        )()
+
+    def step(at, *states):
+        results = [updated(at, state, b.pick(*states)) for state in states]
+        return [pt.specify_shape(result, (n, k)) for result in results]
+
+    starts = [pt.specify_shape(b.tensor((n, k), "float64", b.pick(0, 1)), (n, k)) for _ in "ab"]
+    starts, indices = starts[: b.pick(1, 2)], b.indices((steps, 2), n)
+    traces = loop(step, sequences=indices, outputs_info=starts, return_list=True)
+    return [*(b.pick(t[-1], t[-1], t[-1], t) for t in traces), *starts[: b.pick(0, 0, 1)]]
+
+
+def short_axes(b):
+    """Rows, with several short axes on either side of them."""
+    b.static, b.has_special_values = b.pick((1, 0), (1, 0), (1, 1)), b.chance(0.05)
+    shape = [b.pick(1, 2, 2, 3, 3, 4, 7, 12) for _ in range(b.pick(1, 1, 2, 2, 3))]
+    shape.insert(b.random.randint(0, len(shape)), b.pick(0, 13, 16, 21, 35, 70))
+    b.length = lambda beside=(): b.pick(2, 2, 3, 4, 5, 19)
+    dtype = b.float_dtype() if b.chance(0.85) else b.dtype()
+    outputs = [b.tensor(tuple(shape), dtype, b.pick(2, 3)) for _ in range(b.pick(1, 1, 2))]
+    if _kind(dtype) == "f" and b.chance(0.35):
+        return b.gradients(outputs)
+    axes = b.random.sample(range(len(shape)), b.random.randint(1, len(shape)))
+    return [b.pick(output, output.sum(axes)) for output in outputs]
+
+
 def rows(b):
     """Many steps over the same rows, as a likelihood has, with some that mix rows in between."""
     n, k, groups = b.pick(0, 1, 2, 7, 9, 12, 33, 70), b.pick(2, 3, 4), b.pick(2, 5)
@@ -664,7 +796,7 @@ def rows(b):
     return [last, *(b.pick(*ends)() for _ in range(b.pick(0, 1, 2)))]
 
 
-#: Each family of graphs, and its share. One that has none runs only if it is asked for.
+#: Each family of graphs, and its share.
 FAMILIES = {
     plain: 9,
     gradient: 3,
@@ -674,7 +806,12 @@ FAMILIES = {
     error: 1,
     draws: 1,
     sparse_values: 1,
-    rows: 0,
+    rows: 3,
+    short_axes: 4,
+    own_ops: 1,
+    bad_indices: 1,
+    single_sums: 0.5,
+    in_place: 1,
 }
 NAMES = {family.__name__: family for family in FAMILIES}
 
@@ -696,4 +833,5 @@ def case(seed, family):
             inputs.append(In(variable, mutable=is_dense and b.chance(0.2)))
         elif is_dense and _kind(value.dtype) == "f" and b.chance(0.6):
             b.updates[variable] = variable * np.asarray(0.75, value.dtype)
-    return Case(inputs, [Out(v, borrow=b.chance(0.3)) for v in outputs], b.updates, b.values)
+    outputs = [Out(v, borrow=b.chance(0.3)) for v in outputs]
+    return Case(inputs, outputs, b.updates, b.values, b.tolerance)
