@@ -32,6 +32,10 @@ def both_signs(low, high, around=0):
     return sizes(low, high, 1, around), sizes(low, high, -1, around)
 
 
+def near_multiples_of_half_pi(rng):
+    return rng.integers(-(10**6), 10**6, COUNT) // 10 ** rng.integers(6, size=COUNT) * (np.pi / 2)
+
+
 def erfcx(x):
     return mp.exp(x * x) * mp.erfc(x)
 
@@ -52,6 +56,9 @@ FUNCTIONS = {
     "sigmoid": (lambda x: 1 / (1 + mp.exp(-x)), between(-700, 50), between(-5, 5)),
     "softplus": (lambda x: mp.log1p(mp.exp(x)), between(-740, 740), between(-5, 40)),
     "erfc": (mp.erfc, between(-7, 28), between(-1, 3), *both_signs(TINY, 1)),
+    "erf": (mp.erf, between(-7, 7), between(0.5, 1.5), *both_signs(TINY, HUGE)),
+    "sin": (mp.sin, between(-7, 7), *both_signs(TINY, 1e9), near_multiples_of_half_pi),
+    "cos": (mp.cos, between(-7, 7), *both_signs(TINY, 1e9), near_multiples_of_half_pi),
     "erfcx": (erfcx, between(-26, 30), between(-1, 3), sizes(1e-20, 1e7)),
     "gammaln": (mp.loggamma, sizes(1e-300, 1e300), between(0, 3), between(3, 12), sizes(8, 1e4)),
     "digamma": (mp.digamma, sizes(1e-300, 1e300), between(0, 3), between(3, 12), sizes(8, 1e4)),

@@ -186,6 +186,25 @@ def _erfc(x: Term) -> Term:
     return (x < 0).choose(2 - mirrored, mirrored)
 
 
+def _erf(x: Term) -> Term:
+    a = abs(x).clamped(None, 6)
+    far = 1 - _erfcx_of_size(a) * _exp_of_square(a, -1)
+    near = (a * a).polynomial(coefficients.ERF).times_plus(a, a)
+    return x.vectors.intrinsic("copysign", (a < 1).choose(near, far), x)
+
+
+def _sine(x: Term, shift: float) -> Lanes:
+    """``sin(x + shift pi)``, from the distance of ``x`` to the nearest zero of that."""
+    rounded = x.times_plus(1 / math.pi, shift) + _ROUNDER
+    n, r = rounded - _ROUNDER - shift, x
+    for part in coefficients.PI:
+        r = n.times_plus(-part, r)
+    sine = (r * r * r).times_plus((r * r).polynomial(coefficients.SIN), r)
+    # After an odd number of half turns, the sign is the other.
+    values = (sine.as_bits() + (rounded.as_bits() << 63)).as_floats()
+    return Lanes((abs(x) < _TINY).choose(1 if shift else x, values), ~(abs(x) < 2.0**23))
+
+
 def _everywhere(function: Callable[[Term], Term]) -> Callable[[Term], Lanes]:
     return lambda x: Lanes(function(x))
 
@@ -198,6 +217,9 @@ C_FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "log1p": _everywhere(_log1p),
     "tanh": _everywhere(_tanh),
     "erfc": _everywhere(_erfc),
+    "erf": _everywhere(_erf),
+    "sin": lambda x: _sine(x, 0),
+    "cos": lambda x: _sine(x, 0.5),
     "pow": power,
 }
 
