@@ -5,12 +5,12 @@ from __future__ import annotations
 import abc
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
 
 from frozen_graph.graph import FrozenFunctionGraph
-from frozen_graph.nodes import FrozenApply, Node
+from frozen_graph.nodes import FrozenApply
 from pytensor_compat.kernels.llvm.assembly import SELF, Function, Module
 from pytensor_compat.kernels.llvm.machine_code import Code, Fresh
 from pytensor_compat.kernels.llvm.values import (
@@ -32,19 +32,6 @@ from pytensor_compat.upstream.numba_layout import WORD, Kind
 ZERO = "llvm.memset.p0.i64"
 
 
-class Compound(Protocol):
-    """What stands for some of a graph's nodes, and writes their code itself."""
-
-    @property
-    def inputs(self) -> Sequence[Node]: ...
-
-    @property
-    def outputs(self) -> Sequence[Node]: ...
-
-    def write(self, emitter: Emitter, values: Sequence[Value]) -> list[Value]: ...
-
-
-Step = FrozenApply | Compound
 Writer = Callable[["Emitter", FrozenApply, Sequence[Value]], list[Value]]
 
 
@@ -95,15 +82,6 @@ class Emitter(abc.ABC):
     @abc.abstractmethod
     def node(self, node: FrozenApply, given: Sequence[Value]) -> list[Value]:
         """Write one node."""
-
-    def write(self, step: Step, given: Sequence[Value]) -> list[Value]:
-        """Write one step of a graph, and end the work on it."""
-        if isinstance(step, FrozenApply):
-            results = self.node(step, given)
-        else:
-            results = step.write(self, given)
-        self.done([*given, *results])
-        return results
 
     def reserve(self, kinds: Sequence[Kind], foreign: bool = False) -> list[str]:
         """Places, one after another, for values whose references are ours.

@@ -112,6 +112,8 @@ class Library:
         self.provenance = Provenance()
         self.outcomes: dict[str, str] = {}
         self.foreign_ops: set[str] = set()
+        #: The code of each loop that has been written, by all that decides it.
+        self.loops: dict[object, Code] = {}
         self._found: dict[str, Any] = {}
         self._writable: dict[Payload, bool] = {}
 

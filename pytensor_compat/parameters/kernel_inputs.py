@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from importlib import import_module
 from typing import NamedTuple
 
@@ -13,8 +13,11 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.scalar.basic import ScalarType
 from pytensor.scan.op import Scan
-from pytensor.tensor.basic import ScalarFromTensor
+from pytensor.tensor.basic import ARange, ScalarFromTensor
 from pytensor.tensor.blockwise import Blockwise, BlockwiseWithCoreShape
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.shape import Shape_i
+from pytensor.tensor.subtensor import IncSubtensor
 from pytensor.tensor.type import TensorType
 
 from frozen_graph.graph import FrozenFunctionGraph, assemble
@@ -25,14 +28,16 @@ from pytensor_compat.conversion.describing import body_of, describe, record_payl
 from pytensor_compat.conversion.encoding import is_sparse
 from pytensor_compat.conversion.freezing import capture, node_order
 from pytensor_compat.conversion.model import OpRecord
-from pytensor_compat.conversion.payloads import data_in, tensor_type_payload, type_in
+from pytensor_compat.conversion.payloads import data_in, data_payload, tensor_type_payload, type_in
 from pytensor_compat.conversion.thawing import instantiate, new_inputs
 from pytensor_compat.parameters import holders, lengths, policy
+from pytensor_compat.parameters.short_axes import ShortAxes
 from pytensor_compat.parameters.sources import Provenance, pinned
 from pytensor_compat.upstream import lines
 
 #: In a Scan's state: for an output without taps, the input that has the shape of its rows.
 ROW_SHAPES = "row_shapes"
+_LENGTH = tensor_type_payload("int64", ())
 
 
 class General(NamedTuple):
@@ -163,6 +168,9 @@ class _Generalizer:
         self.holders, self.is_inner = outer or _Holders(), outer is not None
         self.real = dict(zip(graph.nodes, real, strict=bool(real)))
         self.passed: dict[int, Node] = {}
+        self.short_axes = ShortAxes(graph)
+        #: The values of the inputs that stand for arrays of data.
+        self.data: Mapping[Node, np.ndarray] = {}
         self.typed = lengths.shape_vectors(graph).union(keeping)
         self.inputs = [FrozenInput(given.index, self._type(given)) for given in graph.inputs]
         self.new: dict[Node, Node] = dict(zip(graph.inputs, self.inputs, strict=True))
@@ -170,7 +178,7 @@ class _Generalizer:
         self.values: list[np.ndarray] = []
 
     def _type(self, node: Node) -> Payload:
-        return type_of(node) if node in self.typed else lengths.erased(type_of(node))
+        return type_of(node) if node in self.typed else self.short_axes.type_of(node)
 
     def parameter(self, value: np.ndarray, type_: Payload | None = None) -> FrozenInput:
         self.values.append(value)
@@ -198,6 +206,16 @@ class _Generalizer:
         op = describe(import_module("pytensor.sparse").CSM(matrix.format)).payload
         return self._add(op, operands, [self._type(constant)])
 
+    def _arange(self, array: Node, axis: int, like: Payload) -> Node:
+        """The positions along an array's axis, in place of data that list them."""
+        zero, one = (FrozenConstant(data_payload(np.array(n)), _LENGTH) for n in (0, 1))
+        length = self._add(describe(Shape_i(axis)).payload, [array], [_LENGTH])
+        shape, hints = type_in(like).shape, like.value.thing.hints
+        types = [tensor_type_payload("int64", own, hints) for own in ((None,), shape)]
+        found = self._add(describe(ARange("int64")).payload, [zero, length, one], types[:1])
+        shuffle = DimShuffle(input_ndim=1, new_order=["x" if n == 1 else 0 for n in shape])
+        return self._add(describe(shuffle).payload, [found], types[1:])
+
     def _operand(self, source: Node, op: Op | OpRecord | None, position: int, count: int) -> Node:
         """What stands for a value at one use. Each use of a number is a parameter of its own."""
         if source in self.new or not isinstance(source, FrozenConstant):
@@ -220,7 +238,15 @@ class _Generalizer:
 
     def _rebuild(self, node: FrozenApply) -> None:
         op, thing, count = node.op, node.op.value.thing, len(node.inputs)
-        operands = [self._operand(v, thing, at, count) for at, v in enumerate(node.inputs)]
+        keeps = self.short_axes.keeps_indices(node)
+        operands = [
+            v
+            if keeps and isinstance(v, FrozenConstant) and at > isinstance(thing, IncSubtensor)
+            else self._operand(v, thing, at, count)
+            for at, v in enumerate(node.inputs)
+        ]
+        for at, axis in self.short_axes.aranges(node, self.data).items():
+            operands[at] = self._arange(operands[0], axis, type_of(operands[at]))
         if lines.only_renames(thing):
             self.new[node] = operands[0]
             return
@@ -274,5 +300,7 @@ def generalize(fgraph: FunctionGraph) -> General:
     ]
     # As inputs, the data are neither hashed nor copied.
     frozen = capture([*fgraph.inputs, *arrays], fgraph.outputs, labelled=False).graph
-    graph, values = _Generalizer(frozen, None, nodes).general()
+    generalizer, inputs = _Generalizer(frozen, None, nodes), frozen.inputs[len(fgraph.inputs) :]
+    generalizer.data = {given: array.data for given, array in zip(inputs, arrays, strict=True)}
+    graph, values = generalizer.general()
     return General(graph, [*(array.data for array in arrays), *values])

@@ -18,7 +18,7 @@ from pytensor_compat.diagnosis import calls
 from pytensor_compat.ops import holding, outer_mode
 from pytensor_compat.options import Options, in_force
 from pytensor_compat.parameters import indices
-from pytensor_compat.shim import inner_graphs, verifying
+from pytensor_compat.shim import inner_graphs, own_loops, verifying
 from pytensor_compat.upstream import gates, lines
 from pytensor_compat.upstream.numba_backend import timed
 
@@ -56,7 +56,8 @@ def prepare_fgraph(stock: Callable[..., None]) -> staticmethod:
             if is_outermost:
                 calls.note_graph(fgraph, record.origin)
                 _under_way[fgraph] = record, verifying.snapshot(fgraph) if options.verify else None
-            return stock(inputs, outputs, more, fgraph, *rest, **keywords)
+            with own_loops.of_function(inputs):
+                return stock(inputs, outputs, more, fgraph, *rest, **keywords)
 
     return staticmethod(wrapper)
 
@@ -93,7 +94,8 @@ def fgraph_convert(stock: Callable[..., object]) -> Callable[..., object]:
     def wrapper(linker: Linker, fgraph: FunctionGraph, **options: object) -> object:
         if in_force() and (linking := gates.KERNELS.load("pytensor_compat.kernels.linking")):
             if lines.REWRITES_WHILE_LINKING:
-                inner_graphs.rewrite_all(fgraph)
+                with own_loops.within(fgraph, is_ours=True):
+                    inner_graphs.rewrite_all(fgraph)
             model = origin.model_of(record.origin) if (record := report.current()) else None
             indices.check(fgraph.outputs, list(model.named_vars.values()) if model else ())
             if (kernel := linking.bound_kernel(fgraph, options.get("storage_map"))) is not None:

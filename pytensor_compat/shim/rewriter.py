@@ -17,7 +17,7 @@ from pytensor_compat.late_folding import recognition
 from pytensor_compat.ops import outer_mode
 from pytensor_compat.ops.holding import REWRITTEN
 from pytensor_compat.options import in_force
-from pytensor_compat.shim import sequence
+from pytensor_compat.shim import own_loops, sequence
 from pytensor_compat.upstream import gates
 from pytensor_compat.upstream import passes as upstream
 
@@ -70,7 +70,14 @@ class ModeRewriter(GraphRewriter):
         if late := sequence.folds_late(query, options.late_folding):
             recognition.restore_structure(fgraph)
         for_kernel = options.reuse and "numba" in query.include and gates.KERNELS.reason is None
-        with _timed(), sequence.running(fgraph, mode, late), collecting_less():
+        if is_ours := for_kernel and own_loops.are_ours(fgraph):
+            query = query.excluding(*upstream.LOOP_PASSES)
+        with (
+            own_loops.within(fgraph, is_ours),
+            _timed(),
+            sequence.running(fgraph, mode, late),
+            collecting_less(),
+        ):
             return sequence.passes_of(mode, query, late, for_kernel).rewrite(fgraph)
 
 

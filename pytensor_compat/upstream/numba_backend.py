@@ -11,7 +11,7 @@ import functools
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,7 +22,8 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.link.c.op import COp, ExternalCOp, OpenMPOp
-from pytensor.scalar.basic import ScalarOp
+
+from pytensor_compat.upstream import lines
 
 T = TypeVar("T")
 _DISPATCH = "pytensor.link.numba.dispatch"
@@ -41,9 +42,13 @@ def _if_present(*places: str) -> tuple[type, ...]:
     return tuple(found)
 
 
-SCALARIZED_JOINS = _if_present("pytensor.tensor.rewriting.scalarize:ScalarizedJoin")
-SCALAR_REDUCTIONS = _if_present("pytensor.tensor.rewriting.scalarize:ScalarCAReduce")
-SCALAR_SUBTENSORS = _if_present("pytensor.tensor.rewriting.scalarize:ScalarSubtensor")
+#: Stock's fused ops. Each computes what its inner graph does.
+FUSED_OPS = lines.FUSED_ELEMWISE_OPS + _if_present(
+    *(
+        f"pytensor.tensor.rewriting.scalarize:{name}"
+        for name in ("ScalarizedJoin", "ScalarCAReduce", "ScalarSubtensor")
+    )
+)
 
 NOT_ONE = "Vectorized input {input} is expected to have shape 1 in axis {axis}"
 OTHER_LENGTH = "Vectorized input {input} has an incompatible shape in axis {axis}."
@@ -60,34 +65,6 @@ OBJECT_MODE = (
 )
 
 
-class Index(NamedTuple):
-    """What a fused op does with one index array. ``writes`` tells whether each output is added."""
-
-    axes: set[int]
-    reads: tuple[int, ...]
-    writes: dict[int, bool]
-
-
-def indices_of(state: Mapping[str, Any]) -> list[Index]:
-    found = []
-    pairs = zip(state.get("indexed_inputs", ()), state.get("indexed_outputs", ()), strict=True)
-    for read, write in pairs:
-        outputs, _, modes = write or ((), None, ())
-        modes = [modes] * len(outputs) if isinstance(modes, str) else modes
-        added = {output: mode == "inc" for output, mode in zip(outputs, modes, strict=True)}
-        found.append(Index({e[1] for e in (read, write) if e}, read[0] if read else (), added))
-    return found
-
-
-class Reduction(NamedTuple):
-    op: ScalarOp
-    axes: tuple[int, ...]
-    identity: float
-    dtype: str
-    #: Whether a maximum or a minimum passes over NaN.
-    skips_nan: bool = False
-
-
 @functools.cache
 def extremes_skip_nan() -> bool | None:
     """Whether ``max`` and ``min`` pass over NaN, as in the older releases. None if unknown."""
@@ -97,11 +74,6 @@ def extremes_skip_nan() -> bool | None:
         if all(f"if {{res}}[{{idx}}] {sign} {{arr}}{clause}:" in source for sign in "<>"):
             return skips
     return None
-
-
-def reductions_of(state: Mapping[str, Any]) -> dict[int, Reduction]:
-    specs = enumerate(state.get("reduced_outputs") or ())
-    return {output: Reduction(*spec) for output, spec in specs if spec is not None}
 
 
 def handlers_of(cls: type) -> Iterator[Callable[..., Any]]:

@@ -6,7 +6,6 @@ import dataclasses
 import inspect
 
 from pytensor.scan.op import Scan, ScanInfo
-from pytensor.tensor import subtensor
 from pytensor.tensor.basic import Alloc
 
 from pytensor_compat.upstream import lines
@@ -14,8 +13,6 @@ from pytensor_compat.upstream import lines
 Cholesky, CholeskySolve, SolveTriangular = map(
     lines.linalg_op, ("Cholesky", "CholeskySolve", "SolveTriangular")
 )
-#: Of the ops that index by arrays, Numba's code checks the indices of these alone.
-CHECKED_READS = tuple(op for op in lines.ARRAY_READS if op is not subtensor.AdvancedSubtensor)
 
 _REDUCTION = "scalar_op axis dtype acc_dtype upcast_discrete_output initial no_zeros_in_input"
 _GRAPH = (

@@ -11,6 +11,14 @@ from pytensor.graph.fg import FunctionGraph
 #: The group of passes for elementwise fusion, and the one in it that writes numbers into loops.
 FUSION = "elemwise_fusion"
 INLINE_CONSTANTS = "local_inline_composite_constants"
+#: The passes that only make stock's own loops fast. The rest of that group also inlines ops.
+LOOP_PASSES = (
+    "composite_elemwise_fusion",
+    "local_useless_composite_outputs",
+    "local_careduce_fusion",
+    "inplace_elemwise",
+    "fuse_indexed_into_elemwise",
+)
 
 
 def flag_names() -> list[str]:

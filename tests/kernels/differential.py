@@ -33,7 +33,6 @@ from pytensor.link.basic import PerformLinker
 
 import pytensor_compat as pc
 from pytensor_compat.kernels.linking import BoundKernel
-from pytensor_compat.kernels.lowering.blocks import writing as blocks
 from pytensor_compat.shim import inner_graphs
 from tests.kernels import differential_graphs as graphs
 from tests.support import PY, ROOT, last_steps
@@ -270,7 +269,6 @@ def work(options):
             faulthandler.dump_traceback_later(SECONDS_FOR_ONE_GRAPH, exit=True)
             always = bool(options.numba_every) and seed % options.numba_every == 0
             family = options.family or graphs.family_of(seed)
-            blocks.ROWS = (3, 8, 32)[seed % 3]  # So that short arrays have several blocks.
             say(*judge(seed, family, always, options.show, say))
 
 

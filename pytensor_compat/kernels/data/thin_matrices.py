@@ -18,10 +18,11 @@ from frozen_graph.nodes import FrozenApply, FrozenInput, Node, type_of
 from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import type_in
-from pytensor_compat.kernels.loops.description import MOST_COLUMNS
 from pytensor_compat.upstream import numba_runtime
 from pytensor_compat.upstream.numba_layout import Kind
 
+#: A loop reads each column as a stream of its own.
+MOST_COLUMNS = 32
 #: A matrix of more bytes is read where it lies. That is slower, and gives the same numbers.
 _MOST_BYTES_BY_COLUMN = 10**8
 

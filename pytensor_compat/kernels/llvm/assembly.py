@@ -197,6 +197,9 @@ class Function:
         self.do(f"br i1 {goes_on}, label %{head}, label %{after}, !llvm.loop {hints}")
         self.start(after)
 
+    def expect(self, condition: str, is_likely: bool) -> str:
+        return self.call("llvm.expect.i1", f"i1 {condition}", f"i1 {int(is_likely)}", returns="i1")
+
     def fail_if(self, condition: str, error: str) -> None:
         with self.when(condition, "br label %exit"):
             self.store(f"ptr {error}", "%error")

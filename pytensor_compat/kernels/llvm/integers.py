@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from pytensor_compat.kernels.llvm.assembly import Function
+from pytensor_compat.upstream.numba_backend import OUT_OF_BOUNDS
 
 
 def larger(code: Function, left: str, right: str) -> str:
@@ -37,3 +38,22 @@ def positions(code: Function, shape: Sequence[str]) -> Iterator[list[str]]:
     """Loop over the positions of an array, in C's order."""
     with contextlib.ExitStack() as loops:
         yield ["0" if n == "1" else loops.enter_context(code.counting(n)) for n in shape]
+
+
+def from_the_end(code: Function, index: str, size: str) -> str:
+    if index.isdecimal():
+        return index
+    is_negative = code.let(f"icmp slt i64 {index}, 0")
+    wrapped = code.let(f"add i64 {index}, {size}")
+    return code.let(f"select i1 {is_negative}, i64 {wrapped}, i64 {index}")
+
+
+def out_of_bounds(code: Function) -> str:
+    return code.module.error(IndexError, OUT_OF_BOUNDS)
+
+
+def checked_index(code: Function, index: str, size: str, is_signed: bool = True) -> str:
+    """An index counted from the start. One that is out of range raises."""
+    index = from_the_end(code, index, size) if is_signed else index
+    code.fail_if(code.let(f"icmp uge i64 {index}, {size}"), out_of_bounds(code))
+    return index

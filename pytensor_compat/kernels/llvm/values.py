@@ -28,7 +28,9 @@ def offsets(kinds: Iterable[Kind]) -> list[int]:
 def product(code: Function, factors: Iterable[str]) -> str:
     total = "1"
     for factor in factors:
-        if factor != "1":
+        if factor.isdecimal() and total.isdecimal():
+            total = str(int(total) * int(factor))
+        elif factor != "1":
             total = factor if total == "1" else code.let(f"mul i64 {total}, {factor}")
     return total
 
@@ -91,8 +93,14 @@ class Array:
 
     @functools.cached_property
     def strides(self) -> Sequence[str]:
-        first = layout.SHAPE + self.kind.ndim
-        return [self.code.load("i64", self.address, first + i) for i in range(self.kind.ndim)]
+        first, ndim = layout.SHAPE + self.kind.ndim, self.kind.ndim
+        fastest = {"C": ndim - 1, "F": 0}.get(self.kind.layout)
+        return [
+            str(self.kind.itemsize)
+            if i == fastest
+            else self.code.load("i64", self.address, first + i)
+            for i in range(ndim)
+        ]
 
     @property
     def address(self) -> str:
@@ -195,7 +203,7 @@ class View(Array):
         strides, step = [], str(kind.itemsize)
         for length in shape if kind.layout == "F" else reversed(shape):
             strides.append(step)
-            step = step if length == "1" else code.let(f"mul i64 {step}, {length}")
+            step = product(code, [step, length])
         return strides if kind.layout == "F" else strides[::-1]
 
     def describe_at(self, address: str) -> None:

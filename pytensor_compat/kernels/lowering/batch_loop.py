@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 from pytensor.tensor.blockwise import Blockwise
 
+from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, FrozenInput, Node, type_of
 from frozen_graph.payload import Payload
 from pytensor_compat.conversion.describing import describe, record_payload
 from pytensor_compat.conversion.model import OpRecord
+from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.op_state import attributes_of
 from pytensor_compat.conversion.payloads import tensor_type_payload, type_in
 from pytensor_compat.kernels.copying import assign, byte_count
@@ -17,14 +19,13 @@ from pytensor_compat.kernels.emitter import Emitter
 from pytensor_compat.kernels.llvm.assembly import Function
 from pytensor_compat.kernels.llvm.integers import positions, same_shape
 from pytensor_compat.kernels.llvm.values import Array, Declined, Value, as_array, as_indices, cell
-from pytensor_compat.kernels.lowering.elementwise import only_node
 from pytensor_compat.upstream import numba_backend
 from pytensor_compat.upstream import numba_layout as layout
 from pytensor_compat.upstream.numba_layout import Kind
 
 
-def _core_node(batched: FrozenApply) -> tuple[FrozenApply, int]:
-    """The node for one element of the batch, and the number of batch axes."""
+def _core_graph(batched: FrozenApply) -> tuple[FrozenFunctionGraph, int]:
+    """The graph for one element of the batch, and the number of batch axes."""
     thing = batched.op.value.thing
     state = thing.state if isinstance(thing, OpRecord) else attributes_of(thing)
     core, n_batch = state["core_op"], type_in(batched.types[0]).ndim - len(state["outputs_sig"][0])
@@ -35,7 +36,8 @@ def _core_node(batched: FrozenApply) -> tuple[FrozenApply, int]:
 
     op = record_payload(core) if isinstance(core, OpRecord) else describe(core).payload
     inputs = [FrozenInput(i, core_type(given)) for i, given in enumerate(batched.inputs)]
-    return FrozenApply(op, inputs, list(map(core_type, batched.outputs))), n_batch
+    node = FrozenApply(op, inputs, list(map(core_type, batched.outputs)))
+    return FrozenFunctionGraph(inputs, node.outputs), n_batch
 
 
 def _batch_length(
@@ -72,8 +74,11 @@ def _point_back(code: Function, place: str) -> None:
 
 def blockwise(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
     """The node's last inputs are the shapes of the core op's outputs."""
-    code, batched = emitter.code, only_node(node, Blockwise)
-    (core, n_batch), n_inputs = _core_node(batched), len(batched.inputs)
+    code, nodes = emitter.code, node.op.value.thing.body.graph.nodes
+    batched, *others = (own for own in nodes if issubclass(class_of(own.op.value.thing), Blockwise))
+    if others:
+        raise Declined("its core shape comes from another Blockwise")
+    (core, n_batch), n_inputs = _core_graph(batched), len(batched.inputs)
     if len(values) != len(node.inputs):
         raise Declined("one of its inputs is a constant that is not an array")
     if not emitter.library.may_write(batched):
@@ -97,7 +102,13 @@ def blockwise(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> l
             for array, flags in zip(inputs, repeats, strict=True):
                 row = array.row(["0" if flag else i for flag, i in zip(flags, at, strict=True)])
                 rows.append(row if row.shape else cell(loop.code, row.read(), 0))
-            found = list(zip(loop.node(core, rows), (out.row(at) for out in outputs), strict=True))
+            found = list(
+                zip(
+                    loop.graph(core, [lambda v=v: v for v in rows]),
+                    (out.row(at) for out in outputs),
+                    strict=True,
+                )
+            )
             for value, row in found:
                 assign(loop, row, value)
             loop.done(value for value, _ in found)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from frozen_graph.nodes import FrozenApply, FrozenConstant, type_of
+from frozen_graph.nodes import FrozenApply, FrozenConstant
 from pytensor_compat.conversion.payloads import data_in, type_in
 from pytensor_compat.kernels.copying import assign, copied, zero
 from pytensor_compat.kernels.emitter import Emitter
@@ -17,7 +17,6 @@ from pytensor_compat.kernels.llvm.values import (
     Value,
     as_array,
     as_index,
-    product,
 )
 from pytensor_compat.kernels.lowering.views import axis_of, diagonal_of
 from pytensor_compat.upstream import numba_ops
@@ -30,30 +29,6 @@ def _new(emitter: Emitter, node: FrozenApply, shape: Sequence[str]) -> Array:
 
 def empty(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
     return [_new(emitter, node, [as_index(emitter.code, length) for length in values])]
-
-
-def filled(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    """An Alloc. Only the axes that the value's type marks as broadcastable are repeated."""
-    code, value = emitter.code, as_array(emitter.code, values[0])
-    shape = [as_index(code, length) for length in values[1:]]
-    repeats, own = type_in(type_of(node.inputs[0])).broadcastable, list(value.shape)
-    if len(own) != len(repeats):
-        raise Declined
-    for axis in range(-1, -len(own) - 1, -1):
-        if not repeats[axis]:
-            with code.when(code.let(f"icmp ne i64 {own[axis]}, {shape[axis]}")):
-                code.require_equal(own[axis], "1", numba_ops.NOT_ALLOCATABLE)
-                code.fail_if(
-                    "true", emitter.module.error(ValueError, numba_ops.ALLOC_WOULD_BROADCAST)
-                )
-        own[axis] = "1" if repeats[axis] else shape[axis]
-    result = _new(emitter, node, shape)
-    if all(repeats):
-        flat = result.part(result.data, [product(code, shape)], [str(result.kind.itemsize)], 1)
-        assign(emitter, flat, value.read())
-    else:
-        assign(emitter, result, value.part(value.data, own, value.strides))
-    return [result]
 
 
 def deep_copy(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:

@@ -7,11 +7,9 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
-from pytensor.raise_op import CheckAndRaise
-from pytensor.scalar.basic import ScalarOp, ScalarType
+from pytensor.scalar.basic import ScalarType
 from pytensor.scan.op import Scan
 from pytensor.tensor.basic import (
-    Alloc,
     AllocEmpty,
     ARange,
     ExtractDiag,
@@ -19,15 +17,13 @@ from pytensor.tensor.basic import (
     Join,
     MakeVector,
     Nonzero,
-    ScalarFromTensor,
     Split,
-    TensorFromScalar,
 )
 from pytensor.tensor.blas import BatchedDot
 from pytensor.tensor.blockwise import BlockwiseWithCoreShape
-from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
-from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.shape import Reshape, Shape
 from pytensor.tensor.signal.conv import Convolve1d
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 from pytensor.tensor.type import TensorType
@@ -36,18 +32,16 @@ from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, FrozenConstant, Node
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import data_in, type_in
-from pytensor_compat.kernels.emitter import Emitter, Step, Writer
+from pytensor_compat.kernels.emitter import Emitter, Writer
 from pytensor_compat.kernels.linalg import convolution, matrix_products, triangular
 from pytensor_compat.kernels.llvm.machine_code import Code, Fresh
 from pytensor_compat.kernels.llvm.values import Array, Declined, Value, View, offsets, value_at
 from pytensor_compat.kernels.lowering import (
     batch_loop,
-    blocks,
     constructors,
-    elementwise,
-    row_passes,
+    passes,
     scan_loop,
-    subtensors,
+    steps,
     views,
 )
 from pytensor_compat.kernels.pieces import Library, Verdict
@@ -55,30 +49,18 @@ from pytensor_compat.kernels.runtime import runtime
 from pytensor_compat.kernels.runtime.program import Perform, Program
 from pytensor_compat.parameters.kernel_inputs import is_built_in
 from pytensor_compat.parameters.sources import is_ready, real_node
-from pytensor_compat.upstream import lines, numba_backend, numba_ops, numba_runtime
+from pytensor_compat.upstream import numba_ops
 from pytensor_compat.upstream.numba_backend import Route
 from pytensor_compat.upstream.numba_layout import GENERATOR, Kind
 
-#: The ops whose code we write. Any other, and any that its writer declines, is left to Numba.
+#: The ops that we write on whole arrays. Any other, and any that is declined, is left to Numba.
 WRITERS: dict[type, Writer] = {
-    ScalarOp: elementwise.scalar_op,
-    Elemwise: elementwise.elemwise,
-    CAReduce: elementwise.reduction,
-    **dict.fromkeys(lines.FUSED_ELEMWISE_OPS, elementwise.elemwise),
-    **dict.fromkeys(numba_backend.SCALAR_REDUCTIONS, elementwise.scalar_reduction),
-    ScalarFromTensor: views.to_scalar,
-    TensorFromScalar: views.to_tensor,
-    Shape_i: views.length,
     DimShuffle: views.dimshuffle,
-    SpecifyShape: views.specify_shape,
-    CheckAndRaise: views.check,
     Subtensor: views.subtensor,
-    **dict.fromkeys(numba_backend.SCALAR_SUBTENSORS, views.scalar_subtensor),
     TypeCastingOp: views.identity,
     Reshape: views.reshape,
     Split: views.split,
     ExtractDiag: views.diagonal,
-    Alloc: constructors.filled,
     AllocEmpty: constructors.empty,
     ARange: constructors.arange,
     DeepCopyOp: constructors.deep_copy,
@@ -87,10 +69,7 @@ WRITERS: dict[type, Writer] = {
     Shape: constructors.shape_vector,
     MakeVector: constructors.vector,
     Join: constructors.join,
-    **dict.fromkeys(numba_backend.SCALARIZED_JOINS, constructors.vector),
-    IncSubtensor: subtensors.update,
-    **dict.fromkeys(lines.ARRAY_READS, subtensors.gather),
-    **dict.fromkeys(lines.ARRAY_WRITES, subtensors.scatter),
+    IncSubtensor: views.update,
     Dot: matrix_products.dot,
     BatchedDot: matrix_products.dot,
     numba_ops.Cholesky: triangular.cholesky,
@@ -134,7 +113,7 @@ class _Driver(Emitter):
         self,
         graph: FrozenFunctionGraph,
         inputs: Sequence[Callable[[], Value]],
-        steps: Sequence[Step] | None = None,
+        thin: Collection[Node] = (),
     ) -> list[Value]:
         known: dict[Node, Value] = {}
         sources = dict(zip(graph.inputs, inputs, strict=True))
@@ -145,10 +124,11 @@ class _Driver(Emitter):
                 known[node] = self._constant(node) if is_constant else sources[node]()  # type: ignore[arg-type, index]
             return known[node]
 
-        for step in graph.nodes if steps is None else steps:
-            given = [value(operand) for operand in step.inputs if not is_built_in(operand)]
-            known.update(zip(step.outputs, self.write(step, given), strict=True))
-        return list(map(value, graph.outputs))
+        plan = passes.planned(graph, self.library, thin)
+        for step in plan.steps:
+            given = [None if is_built_in(v) else value(v) for v in steps.inputs_of(step)]
+            known.update(zip(steps.outputs_of(step), steps.write(self, step, given), strict=True))
+        return list(map(value, plan.outputs))
 
     def _inlined(self, node: FrozenApply, given: Sequence[Value]) -> list[Value]:
         return self.graph(node.op.value.thing.body.graph, [lambda v=v: v for v in given])
@@ -167,10 +147,6 @@ class _Driver(Emitter):
                 if writer in _LOOPS:
                     why = str(reason) or "one of its values is not an array"
                     self.notes.append(f"{_LOOPS[writer]} is left to Numba: {why}")
-                elif self.repeats and issubclass(cls, lines.FUSED_ELEMWISE_OPS) and not built_in:
-                    # Numba's loop would allocate at each step, which costs more than fusion gains.
-                    if library.may_write(node):
-                        return self._inlined(node, given)
         elif _is_body(node, library):
             # Inlining bodies within bodies would write each one once for every path to it.
             if any(_is_body(inner, library) for inner in thing.body.graph.nodes):
@@ -209,18 +185,6 @@ class _Driver(Emitter):
         return self.received(perform.outputs, places)
 
 
-def _steps(graph: FrozenFunctionGraph, thin: Collection[Node], library: Library) -> list[Step]:
-    """Sums are taken in another order only where loops have lanes, which do that too."""
-
-    def writer_of(node: FrozenApply) -> Writer | None:
-        if not library.may_write(node) or any(map(is_built_in, node.inputs)):
-            return None
-        return _writer_of(class_of(node.op.value.thing))
-
-    steps = row_passes.steps_of(graph, thin, library)
-    return blocks.grouped(graph, steps, thin, writer_of) if numba_runtime.lanes() > 1 else steps
-
-
 def assemble(
     graph: FrozenFunctionGraph, arguments: Sequence[Kind], hidden: Sequence[Kind], library: Library
 ) -> Program:
@@ -250,7 +214,7 @@ def assemble(
     ]
     constants = zip(graph.inputs[len(arguments) :], hidden, strict=True)
     thin = [node for node, kind in constants if kind.layout in ("F", "A")]
-    outputs = driver.graph(graph, inputs, _steps(graph, thin, library))
+    outputs = driver.graph(graph, inputs, thin)
     driver.finish(outputs)
     own = library.assembled(driver.module, [value.kind for value in outputs], effort=1)
     passed = [*arguments, *own.results]

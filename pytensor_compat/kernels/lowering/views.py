@@ -3,53 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-
-from pytensor.scalar.basic import ScalarType
-from pytensor.tensor.subtensor import Subtensor
+from typing import TypeVar
 
 from frozen_graph.nodes import FrozenApply, FrozenConstant
 from pytensor_compat.conversion.payloads import data_in, type_in
-from pytensor_compat.kernels.copying import copied, in_c_order
+from pytensor_compat.kernels.copying import assign, copied, in_c_order
 from pytensor_compat.kernels.emitter import Emitter
 from pytensor_compat.kernels.llvm.assembly import Function
-from pytensor_compat.kernels.llvm.integers import larger, smaller
+from pytensor_compat.kernels.llvm.integers import checked_index, from_the_end, larger, smaller
 from pytensor_compat.kernels.llvm.values import (
-    INDEX,
     Array,
     Declined,
-    Number,
     Value,
     View,
     as_array,
     as_index,
     as_indices,
-    as_number,
     cell,
     product,
 )
-from pytensor_compat.kernels.lowering.elementwise import only_node
 from pytensor_compat.kernels.runtime import runtime
 from pytensor_compat.upstream import numba_backend, numba_ops
 from pytensor_compat.upstream.numba_layout import Kind
+
+T = TypeVar("T")
 
 
 def identity(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
     if len(values) != 1:
         raise Declined
     return [values[0]]
-
-
-def to_scalar(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    return [as_number(values[0])]
-
-
-def to_tensor(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    return [cell(emitter.code, as_number(values[0]), 0)]
-
-
-def length(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    shape = as_array(emitter.code, values[0]).shape
-    return [cell(emitter.code, Number(INDEX, shape[node.op.value.thing.i]), 0)]
 
 
 def dimshuffle(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
@@ -75,42 +58,10 @@ def dimshuffle(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> 
     return [View(code, kind, array.data, shape, strides, array)]
 
 
-def specify_shape(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    code, array, lengths = emitter.code, as_array(emitter.code, values[0]), iter(values[1:])
-    for axis, given in enumerate(node.inputs[1:]):
-        if isinstance(given, FrozenConstant) and data_in(given.data) is None:
-            continue
-        found, expected = array.shape[axis], as_index(code, next(lengths))
-        message = emitter.module.constant(
-            f"{numba_backend.NOT_AS_SPECIFIED}\0".format(axis=axis).encode()
-        )
-        with code.when(code.let(f"icmp ne i64 {found}, {expected}"), "br label %exit"):
-            numbers = f"i64 {found}", f"i64 {expected}"
-            code.call(runtime.COMPLAIN, "ptr %error", f"ptr {message}", *numbers)
-    return [array]
-
-
-def check(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    op, conditions = node.op.value.thing, list(map(as_number, values[1:]))
-    if any(condition.kind.dtype != "bool" for condition in conditions):
-        raise Declined
-    for condition in conditions:
-        fails = emitter.code.let(f"icmp eq {condition.argument}, 0")
-        emitter.code.fail_if(fails, emitter.module.error(op.exc_type, op.msg))
-    return [values[0]]
-
-
-def from_the_end(code: Function, index: str, size: str) -> str:
-    if index.isdecimal():
-        return index
-    is_negative = code.let(f"icmp slt i64 {index}, 0")
-    wrapped = code.let(f"add i64 {index}, {size}")
-    return code.let(f"select i1 {is_negative}, i64 {wrapped}, i64 {index}")
-
-
-def require_within(code: Function, index: str, size: str) -> None:
-    outside = code.module.error(IndexError, numba_backend.OUT_OF_BOUNDS)
-    code.fail_if(code.let(f"icmp uge i64 {index}, {size}"), outside)
+def complain(code: Function, message: str, first: str, second: str) -> None:
+    """Raise an AssertionError, whose message has a ``%zd`` for each of two numbers."""
+    text = code.module.constant(f"{message}\0".encode())
+    code.call(runtime.COMPLAIN, "ptr %error", f"ptr {text}", f"i64 {first}", f"i64 {second}")
 
 
 def _bound(code: Function, index: str, size: str, low: str, high: str) -> str:
@@ -156,8 +107,7 @@ def indexed(array: Array, entries: Sequence[object], indices: Iterator[str]) -> 
             shape.append(size)
             strides.append(product(code, [stride, step]))
         else:
-            start, step = from_the_end(code, next(indices), size), ""
-            require_within(code, start, size)
+            start, step = checked_index(code, next(indices), size), ""
         first.append(start)
         if not is_whole[-1]:
             dense = ndim - len(first) + (step == "1")
@@ -166,27 +116,27 @@ def indexed(array: Array, entries: Sequence[object], indices: Iterator[str]) -> 
     return array.part(array.place(first), shape, strides, min(dense, array.dense))
 
 
-def _subtensor(
-    emitter: Emitter, node: FrozenApply, op: Subtensor, values: Sequence[Value]
-) -> Value:
+def subtensor(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
     if len(values) != len(node.inputs):
         raise Declined
     code, indices = emitter.code, [as_index(emitter.code, value) for value in values[1:]]
-    view = indexed(as_array(code, values[0]), op.idx_list, iter(indices))
-    if view.shape:
-        return view
-    return view.read() if isinstance(type_in(node.type), ScalarType) else cell(code, view.read(), 0)
+    view = indexed(as_array(code, values[0]), node.op.value.thing.idx_list, iter(indices))
+    return [view if view.shape else cell(code, view.read(), 0)]
 
 
-def subtensor(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    return [_subtensor(emitter, node, node.op.value.thing, values)]
+def update(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
+    """An IncSubtensor."""
+    if len(values) != len(node.inputs):
+        raise Declined
+    op, indices = node.op.value.thing, [as_index(emitter.code, value) for value in values[2:]]
+    result = as_array(emitter.code, values[0])
+    result = result if op.inplace else copied(emitter, result)
+    window = indexed(result, op.idx_list, iter(indices))
+    assign(emitter, window, values[1], adds=not op.set_instead_of_inc)
+    return [result]
 
 
-def scalar_subtensor(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    return [_subtensor(emitter, node, only_node(node, Subtensor).op.value.thing, values)]
-
-
-def axis_of(node: FrozenApply, values: Sequence[Value], position: int) -> tuple[int, list[Value]]:
+def axis_of(node: FrozenApply, values: Sequence[T], position: int) -> tuple[int, list[T]]:
     """The axis of a Join or a Split, which is an input before 3.1, and the other inputs."""
     others, op = list(values), node.op.value.thing
     if hasattr(op, "axis"):

@@ -7,14 +7,15 @@ from collections.abc import Callable, Sequence
 
 from pytensor.scalar.math import Erfcx, GammaLn, Psi
 
-from pytensor_compat.kernels.llvm.assembly import Function
+from pytensor_compat.kernels.llvm.assembly import Function, Module
 from pytensor_compat.kernels.llvm.machine_code import Bitcode
 from pytensor_compat.kernels.llvm.values import Number
 from pytensor_compat.kernels.pieces import Library
-from pytensor_compat.kernels.scalars import Arithmetic
+from pytensor_compat.kernels.scalars import AnyScalarOp, Arithmetic
 from pytensor_compat.kernels.vectors import functions, widening
 from pytensor_compat.kernels.vectors.functions import Lanes
 from pytensor_compat.kernels.vectors.terms import Term, Vectors
+from pytensor_compat.upstream.numba_layout import Kind
 
 #: Ops whose scalar code calls SciPy or reads tables, and so cannot be widened.
 _OPS: dict[type | None, Callable[[Term], Lanes]] = {
@@ -45,6 +46,14 @@ class VectorArithmetic(Arithmetic):
         super().__init__(code, library)
         self.vectors, self.count = Vectors(code, lanes), count or str(lanes)
         self.has_functions = self.has_scalar_ops = self.has_complex = False
+
+    @classmethod
+    def rehearsal(cls, library: Library) -> VectorArithmetic:
+        """Arithmetic that is written for nothing but to see what it takes."""
+        return cls(Function(Module(), "", []), library, 2)
+
+    def rehearse(self, op: AnyScalarOp, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        self.apply(op, inputs, outputs, [Vector(Kind(dtype), "%x") for dtype in inputs])
 
     def term(self, number: Number) -> Term:
         if isinstance(number, Vector):
@@ -99,9 +108,7 @@ class VectorArithmetic(Arithmetic):
             return [Vector(kind, found.values.operand)]
         result = code.alloca(self.vectors.type(kind.element))
         code.do(f"store {found.values}, ptr {result}, align 1")
-        word = f"i{self.vectors.lanes}"
-        any_left = code.let(f"icmp ne {word} {code.let(f'bitcast {found.left} to {word}')}, 0")
-        with code.when(code.call("llvm.expect.i1", f"i1 {any_left}", "i1 0", returns="i1")):
+        with code.when(code.expect(found.left.any(), False)):
             (mended,) = self._lane_by_lane(piece, numbers, [found.values], found.left)
             code.do(f"store {self.term(mended)}, ptr {result}, align 1")
         return [Vector(kind, self.from_stack(kind.element, result))]

@@ -117,7 +117,7 @@ class Term:
         return self._binary("lshr", count)
 
     def __lt__(self, other: Term | float) -> Term:
-        return self._binary("fcmp olt", other, "i1")
+        return self._binary("fcmp olt" if self.element in _FLOATS else "icmp slt", other, "i1")
 
     def __gt__(self, other: Term | float) -> Term:
         return self._binary("fcmp ogt", other, "i1")
@@ -131,6 +131,11 @@ class Term:
         model = terms[0] if terms else self.vectors.constant("double", 0)
         instruction = f"select {self}, {model.like(then)}, {model.like(otherwise)}"
         return self.vectors.let(model.element, instruction)
+
+    def any(self) -> str:
+        """Whether this mask is set in some lane."""
+        code, word = self.vectors.code, f"i{self.vectors.lanes}"
+        return code.let(f"icmp ne {word} {code.let(f'bitcast {self} to {word}')}, 0")
 
     def converted(self, how: str, element: str) -> Term:
         return self.vectors.let(element, f"{how} {self} to {self.vectors.type(element)}")

@@ -1,4 +1,4 @@
-"""Neighbouring loops that run on one block of rows after another."""
+"""Many nodes over the same rows, fused into a few loops."""
 
 import tracemalloc
 
@@ -12,7 +12,6 @@ from pytensor.compile.io import In
 from pytensor.compile.mode import Mode
 from pytensor.tensor.elemwise import Elemwise
 
-from pytensor_compat.kernels.lowering.blocks.writing import ROWS
 from pytensor_compat.upstream import numba_runtime
 from tests.support import PY, RELEASE
 
@@ -21,23 +20,30 @@ pytestmark = [
     pytest.mark.skipif(numba_runtime.lanes() == 1, reason="this processor gets no lanes"),
 ]
 Y, W, J = pt.dvector("y"), pt.dvector("w"), pt.lvector("j")
+THREE, ROWS = pt.tensor("w", shape=(3,)), 1024
 AS_WRITTEN = Mode("numba", None)
 
 
-def densities():
-    return pt.logsumexp(-((Y[:, None] - W) ** 2), axis=1)
+def densities(w):
+    return pt.logsumexp(-((Y[:, None] - w) ** 2), axis=1)
 
 
-def mixture():
-    return [cost := densities().sum(), pt.grad(cost, W)]
+def mixture(w):
+    return [cost := densities(w).sum(), pt.grad(cost, w)]
 
 
 GRAPHS = {
     "totals": mixture,
-    "rows and their views": lambda: [(d := densities())[:, None], pt.exp(d).sum(), (d < 0).all()],
-    "by index": lambda: [pt.zeros_like(W)[J].inc(densities() * W[J])],
-    "a total in between": lambda: [pt.logsumexp((d := densities() - Y.sum())[:, None] * W, 1) + d],
-    "columns": lambda: [pt.exp(Y[:, None] * W)[:, 1:].inc(densities()[:, None])[:, ::2].sum(0)],
+    "rows and their views": lambda w: [
+        (d := densities(w))[:, None],
+        pt.exp(d).sum(),
+        (d < 0).all(),
+    ],
+    "by index": lambda w: [pt.zeros_like(w)[J].inc(densities(w) * w[J])],
+    "a total in between": lambda w: [
+        pt.logsumexp((d := densities(w) - Y.sum())[:, None] * w, 1) + d
+    ],
+    "columns": lambda w: [pt.exp(Y[:, None] * w)[:, 1:].inc(densities(w)[:, None])[:, ::2].sum(0)],
 }
 
 
@@ -46,8 +52,8 @@ def arguments(rows):
     return rng.normal(size=rows), np.array([-1.0, 0.0, 0.5]), rng.integers(-3, 3, rows)
 
 
-def compiled(outputs, mode="NUMBA"):
-    return pytensor.function([Y, W, J], outputs, mode, on_unused_input="ignore")
+def compiled(build, w, mode="NUMBA"):
+    return pytensor.function([Y, w, J], build(w), mode, on_unused_input="ignore")
 
 
 def most_bytes(run, *given):
@@ -62,8 +68,9 @@ def most_bytes(run, *given):
 
 
 @pytest.mark.parametrize("name", GRAPHS)
-def test_any_number_of_rows_gives_the_graphs_values(name):
-    run, expected = compiled(GRAPHS[name]()), compiled(GRAPHS[name](), Mode(PY.linker, None))
+@pytest.mark.parametrize("w", [W, THREE], ids=["any length", "unrolled"])
+def test_any_number_of_rows_gives_the_graphs_values(name, w):
+    run, expected = compiled(GRAPHS[name], w), compiled(GRAPHS[name], w, Mode(PY.linker, None))
     for rows in (0, 1, ROWS - 1, ROWS, ROWS + 1, 3 * ROWS + 17):
         for found, right in zip(run(*arguments(rows)), expected(*arguments(rows)), strict=True):
             assert_allclose(found, right, rtol=1e-11, strict=True)
@@ -74,14 +81,14 @@ def test_any_number_of_rows_gives_the_graphs_values(name):
 def test_a_mixture_has_no_array_of_all_rows_unless_sums_keep_their_order(fastmath):
     given = arguments(100 * ROWS)
     with pytensor.config.change_flags(numba__fastmath=fastmath):
-        assert (most_bytes(compiled(mixture()), *given) < given[0].nbytes) == fastmath
+        assert (most_bytes(compiled(mixture, THREE), *given) < given[0].nbytes) == fastmath
 
 
-def test_products_with_a_design_matrix_take_a_block_of_its_rows():
+def test_products_with_a_design_matrix_are_in_the_loop_over_its_rows():
     (y, w, _), rng = arguments(50 * ROWS + 5), np.random.default_rng(0)
     design = rng.normal(size=(len(y), 3))
-    residuals = pt.logsumexp((pt.dot(design, W) - Y)[:, None] * W, axis=1)
-    run = pytensor.function([Y, W], pt.dot(design.T, residuals), "NUMBA")
+    residuals = pt.logsumexp((pt.dot(design, THREE) - Y)[:, None] * THREE, axis=1)
+    run = pytensor.function([Y, THREE], pt.dot(design.T, residuals), "NUMBA")
     expected = design.T @ np.log(np.exp((design @ w - y)[:, None] * w).sum(1))
     assert_allclose(run(y, w), expected, rtol=1e-10)
     assert most_bytes(run, y, w) < 3 * y.nbytes
@@ -102,7 +109,7 @@ def test_one_row_still_broadcasts_in_an_update():
 
 
 @pytest.mark.parametrize("read", [lambda: Y[::-1], lambda: Y[J]], ids=["a view", "by index"])
-def test_rows_are_not_overwritten_while_a_later_block_has_yet_to_read_them(read):
+def test_rows_are_not_overwritten_while_a_later_step_has_yet_to_read_them(read):
     y = np.arange(3.0 * ROWS)
     output = Elemwise(ps.add, {0: 0})(Y, abs(-read()))
     options = {"accept_inplace": True, "on_unused_input": "ignore"}

@@ -1,0 +1,184 @@
+"""The last pass: the driver's code for each step of a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pytensor.compile.ops import DeepCopyOp
+
+from frozen_graph.nodes import FrozenApply, FrozenInput, Node, type_of
+from frozen_graph.payload import Payload
+from pytensor_compat.conversion.describing import describe
+from pytensor_compat.kernels.copying import broadcast, copied
+from pytensor_compat.kernels.emitter import Emitter
+from pytensor_compat.kernels.llvm.assembly import Function
+from pytensor_compat.kernels.llvm.integers import larger
+from pytensor_compat.kernels.llvm.values import INDEX, Array, Number, Value, View, as_array
+from pytensor_compat.kernels.loops import body, elements
+from pytensor_compat.kernels.loops.body import dtype_of, op_of
+from pytensor_compat.kernels.loops.schedules import Layout, Loop, scheduled
+from pytensor_compat.kernels.loops.writer import Writer
+from pytensor_compat.kernels.lowering import arrays
+from pytensor_compat.kernels.lowering.fuse import Single
+from pytensor_compat.kernels.lowering.stages import Stage
+from pytensor_compat.kernels.lowering.views import complain, indexed
+from pytensor_compat.upstream import numba_backend
+from pytensor_compat.upstream.numba_layout import Kind
+
+_NEGATIVE = "negative dimensions not allowed"
+
+
+def inputs_of(step: Single | Stage) -> Sequence[Node]:
+    """The values that a step reads. Its other inputs only had to come first."""
+    if isinstance(step, Stage):
+        return [*step.inputs, *(length for own in step.other_lengths for length in own)]
+    return step.node.inputs[:1] if isinstance(op_of(step.node), arrays.After) else step.node.inputs
+
+
+def outputs_of(step: Single | Stage) -> Sequence[Node]:
+    nodes = step.sinks if isinstance(step, Stage) else [step.node]
+    return [output for node in nodes for output in node.outputs]
+
+
+def _number(value: Value) -> Number:
+    assert isinstance(value, Number)
+    return value
+
+
+def _require(code: Function, found: str, expected: str, error: arrays.Same) -> None:
+    if found == expected:
+        return
+    with code.when(code.let(f"icmp ne i64 {found}, {expected}"), "br label %exit"):
+        if error.has_numbers:
+            return complain(code, error.message, found, expected)
+        if error.if_one:
+            is_one = code.let(f"icmp eq i64 {expected}, 1")
+            code.fail_if(is_one, code.module.error(error.error, error.if_one))
+        code.store(f"ptr {code.module.error(error.error, error.message)}", "%error")
+
+
+def _sized(code: Function, array: Array, op: arrays.Sized) -> View:
+    for found, length in zip(array.shape, op.shape, strict=True):
+        _require(code, found, str(length or found), op.error)
+    shape = [str(length or found) for found, length in zip(array.shape, op.shape, strict=True)]
+    is_dense = array.kind.layout != "A"
+    strides = View.dense_strides(code, shape, array.kind) if is_dense else array.strides
+    view = View(code, array.kind, array.data, shape, strides, array)
+    view.dense = array.dense
+    return view
+
+
+def _packed(code: Function, kind: Kind, shape: Sequence[int], numbers: Sequence[Number]) -> View:
+    data = code.alloca(f"[{len(numbers)} x {kind.element}]")
+    for i, number in enumerate(numbers):
+        code.store(number.argument, code.let(f"getelementptr {kind.element}, ptr {data}, i64 {i}"))
+    lengths = list(map(str, shape))
+    return View(code, kind, data, lengths, View.dense_strides(code, lengths, kind))
+
+
+def _on_array(emitter: Emitter, node: FrozenApply, array: Array, rest: list[str]) -> Value:
+    match op := op_of(node):
+        case body.Load():
+            return emitter.arithmetic.cast(array.read(rest), dtype_of(node))
+        case arrays.Length():
+            return Number(INDEX, array.shape[op.axis])
+        case arrays.Sized():
+            return _sized(emitter.code, array, op)
+        case arrays.Window():
+            entries = [e if isinstance(e, int) else slice(*e) for e in op.entries]
+            return indexed(array, entries, iter(rest))
+        case arrays.Stretched():
+            return broadcast(array, rest, op.error.message)
+    assert isinstance(op, arrays.Own)
+    return array if op.given_up else copied(emitter, array)
+
+
+def _single(emitter: Emitter, node: FrozenApply, given: Sequence[Value]) -> Sequence[Value]:
+    code, op = emitter.code, op_of(node)
+
+    def indices(first: int) -> list[str]:
+        return [_number(value).as_index(code) for value in given[first:]]
+
+    match op:
+        case arrays.Call():
+            return emitter.node(op.node, given)
+        case arrays.After():
+            return given
+        case body.Load() if isinstance(given[0], Number):
+            return [emitter.arithmetic.cast(given[0], dtype_of(node))]
+        case body.Load() | arrays.Length() | arrays.View() | arrays.Own():
+            return [_on_array(emitter, node, as_array(code, given[0]), indices(1))]
+        case body.Store():
+            number, array, at = _number(given[0]), as_array(code, given[1]), indices(2)
+            if op.combine:
+                number = elements.combined(emitter.arithmetic, op.combine, array.read(at), number)
+            code.store(emitter.arithmetic.cast(number, array.kind.dtype).argument, array.place(at))
+            return []
+        case body.Evaluate():
+            return []
+        case arrays.Same():
+            first, second = indices(0)
+            _require(code, first, second, op)
+            return [Number(INDEX, first)]
+        case arrays.Size():
+            (length,) = indices(0)
+            if op.at_least_zero:
+                return [Number(INDEX, larger(code, length, "0"))]
+            is_negative = code.let(f"icmp slt i64 {length}, 0")
+            code.fail_if(is_negative, code.module.error(ValueError, _NEGATIVE))
+            return [Number(INDEX, length)]
+        case arrays.Empty():
+            return [emitter.allocate(Kind(dtype_of(node), len(given), "C"), indices(0))]
+        case arrays.Pack():
+            kind = Kind(dtype_of(node), len(op.shape), "C")
+            return [_packed(code, kind, op.shape, list(map(_number, given)))]
+    return elements.computed(emitter.arithmetic, node, list(map(_number, given)))
+
+
+def _loop(emitter: Emitter, stage: Stage, given: Sequence[Value]) -> list[Value]:
+    code, count, library = emitter.code, len(stage.inputs), emitter.library
+    for i, other in enumerate(given[count:]):
+        axis = i % stage.rank
+        message = numba_backend.OTHER_LENGTH.format(input=1, axis=axis)
+        code.require_equal(_number(given[axis]).operand, _number(other).operand, message)
+    arguments, layouts = [], []
+    for value, inner in zip(given, stage.body.inputs, strict=False):
+        if body.is_number(inner):
+            arguments.append(_number(value).argument)
+            layouts.append(None)
+            continue
+        layouts.append(layout := Layout.of(array := as_array(code, value)))
+        pairs = zip(array.strides, layout.strides, strict=True)
+        arguments += [f"ptr {array.data}", *(f"i64 {own}" for own, known in pairs if known is None)]
+    totals = [Kind(dtype_of(total)) for total in outputs_of(stage)]
+    slots = [code.alloca(kind.element) for kind in totals]
+    loop = Loop(stage.body, tuple(layouts), tuple((axis,) for axis in range(stage.rank)))
+    if (key := (loop, emitter.repeats)) not in library.loops:
+        loop = scheduled(loop, library, has_small_arrays=emitter.repeats)
+        # Only the highest effort runs LLVM's own vectoriser, for which lanes leave nothing to do.
+        effort = 2 if loop.lanes > 1 else 3
+        library.loops[key] = library.assembled(Writer(loop, library).write(), (), effort)
+    piece = emitter.module.called[library.loops[key].name] = library.loops[key]
+    code.call(piece.name, "ptr %error", *arguments, *(f"ptr {slot}" for slot in slots))
+    code.stop_on_error()
+    return [Number(k, code.load(k.element, slot)) for k, slot in zip(totals, slots, strict=True)]
+
+
+def _copy(emitter: Emitter, value: Value, type_: Payload) -> Value:
+    copy = FrozenApply(describe(DeepCopyOp()).payload, [FrozenInput(0, type_)], [type_])
+    return emitter.node(copy, [value])[0]
+
+
+def write(emitter: Emitter, step: Single | Stage, given: Sequence[Value | None]) -> list[Value]:
+    """``given`` has None for a constant that is built into a node's code."""
+    if isinstance(step, Stage):
+        results = _loop(emitter, step, passed := [value for value in given if value])
+    else:
+        passed = [
+            _copy(emitter, value, type_of(step.node.inputs[i])) if i in step.copied else value
+            for i, value in enumerate(given)
+            if value
+        ]
+        results = list(_single(emitter, step.node, passed))
+    emitter.done([*filter(None, given), *passed, *results])
+    return results
