@@ -1,4 +1,4 @@
-"""Models that applied users wait on, written as they write them. Each function takes a size and returns a pm.Model."""
+"""Models that applied users wait on, as they write them. Each takes a size, and gives a model."""
 
 import numpy as np
 import pandas as pd
@@ -114,7 +114,7 @@ def hsgp(n=5_000):
 
 
 def hsgp_on_data(n=5_000, counts=False):
-    """The inputs are in pm.Data, so that the model can predict. Its basis is then computed at every gradient."""
+    """The inputs are in pm.Data, for predictions. Stock then builds the basis at every gradient."""
     rng, x, f = _curve(n)
     with pm.Model() as model:
         curve = pm.gp.HSGP(m=[100], c=1.5, cov_func=_matern()).prior("curve", pm.Data("x", x))

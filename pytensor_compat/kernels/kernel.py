@@ -62,7 +62,7 @@ class Kernel:
     ) -> None:
         self.fgraph, self.graph, self.constants, self.record = fgraph, graph, constants, record
         self.types = [type_in(given.type) for given in graph.inputs[: len(fgraph.inputs)]]
-        self._flags = environment.flags()
+        self.flags = environment.flags()
         #: Told of the function that suits the latest arguments.
         self.on_choice: Callable[[Callable[..., object]], None] = lambda function: None
         self._programs: dict[Signature, Program | None] = {}
@@ -154,7 +154,7 @@ class Kernel:
     def binding(self, signature: Signature) -> Binding | None:
         if signature not in self._bindings:
             with report.compiling("a kernel", self.record) as (record, _), collecting_less():
-                with record.timing("Numba"), environment.with_flags(self._flags):
+                with record.timing("Numba"), environment.with_flags(self.flags):
                     if signature not in self._programs:
                         self._take_up(signature, self._program(signature))
                     if (program := self._programs[signature]) is None:
@@ -170,7 +170,7 @@ class Kernel:
 
     @functools.cached_property
     def stock(self) -> Callable[..., object]:
-        with environment.with_flags(self._flags):
+        with environment.with_flags(self.flags):
             with self.record.timing("Numba"):
                 function = numba_backend.stock_function(self.fgraph)
         return numba_backend.timed(function, self.record.timing("Numba"))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
+from typing import Any
 
 from pytensor import config
 from pytensor.graph.basic import Variable
@@ -12,15 +13,19 @@ from pytensor.graph.destroyhandler import DestroyHandler
 from pytensor.graph.fg import FunctionGraph
 
 from frozen_graph.graph import FrozenFunctionGraph
-from pytensor_compat.cache import report
+from pytensor_compat.cache import environment, report
 from pytensor_compat.cache.lookup import Bypass
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.conversion.thawing import instantiate, new_inputs
+from pytensor_compat.diagnosis import calls
 from pytensor_compat.kernels import dependencies, fallback
+from pytensor_compat.kernels.data import preparing, split
+from pytensor_compat.kernels.data.keeping import Keeping
 from pytensor_compat.kernels.data.thin_matrices import by_column
 from pytensor_compat.kernels.kernel import Kernel
 from pytensor_compat.kernels.runtime.arguments import Signature, likely_kind
 from pytensor_compat.kernels.runtime.binding import Constants
+from pytensor_compat.parameters import indices
 from pytensor_compat.parameters.kernel_inputs import generalize
 from pytensor_compat.upstream import gates, numba_backend, numba_runtime
 from pytensor_compat.upstream.numba_layout import GENERATOR
@@ -35,9 +40,12 @@ class BoundKernel(functools.partial[object]):
     kernel: Kernel
 
     @classmethod
-    def of(cls, kernel: Kernel) -> BoundKernel:
-        bound = cls(kernel)
-        bound.kernel, kernel.on_choice = kernel, bound._switch_to
+    def of(cls, kernel: Kernel, keeping: Keeping | None = None) -> BoundKernel:
+        """With ``keeping``, that serves calls from Python, and ``kernel`` those from Numba."""
+        bound = cls(keeping or kernel)
+        bound.kernel = kernel
+        if keeping is None:
+            kernel.on_choice = bound._switch_to
         return bound
 
     def _switch_to(self, function: Callable[..., object]) -> None:
@@ -79,7 +87,7 @@ def _unpickled(graph: FrozenFunctionGraph, constants: Constants) -> object:
     return BoundKernel.of(Kernel(fgraph, graph, constants, report.Record("a copy of a kernel")))
 
 
-def _kernel(fgraph: FunctionGraph, record: report.Record) -> Kernel:
+def _require_kernel(fgraph: FunctionGraph) -> None:
     if numba_runtime.settings()["DISABLE_JIT"] or not config.numba__cache:
         raise Bypass("Numba's JIT or its cache is turned off")
     if not fgraph.outputs:
@@ -89,8 +97,16 @@ def _kernel(fgraph: FunctionGraph, record: report.Record) -> Kernel:
             raise Bypass(fallback.announced("an input's type has no machine code", given.type))
     if dependencies.Provenance().of_class(FunctionGraph).is_users or numba_backend.is_replaced():
         raise Bypass("the way in which Numba's backend compiles a graph has been replaced")
+
+
+def _kernel(
+    fgraph: FunctionGraph, record: report.Record, outputs: Sequence[Variable] | None = None
+) -> Kernel:
+    """``outputs`` have the values of the graph's own, and take their place in machine code."""
+    is_edited = outputs is not None and list(outputs) != fgraph.outputs
+    edited = FunctionGraph(fgraph.inputs, outputs, clone=False) if is_edited else fgraph
     try:
-        graph, values = generalize(fgraph)
+        graph, values = generalize(edited)
     except Exception as error:
         raise Bypass(fallback.announced("the graph does not freeze", repr(error))) from error
     kinds = [likely_kind(type_in(given.type)) for given in graph.inputs[len(fgraph.inputs) :]]
@@ -98,17 +114,55 @@ def _kernel(fgraph: FunctionGraph, record: report.Record) -> Kernel:
     return Kernel(fgraph, graph, Constants(stored, layouts), record)
 
 
+def _announced(kernel: Kernel, values: Mapping[Variable, object]) -> Kernel:
+    likely = [likely_kind(given.type, values.get(given)) for given in kernel.fgraph.inputs]
+    kernel.announce(tuple(likely))  # type: ignore[arg-type]
+    return kernel
+
+
+def _in_parts(
+    kernel: Kernel, outputs: Sequence[Variable], values: Mapping[Variable, Any]
+) -> Keeping | None:
+    """None unless some result of the shared data is worth keeping between calls."""
+    fgraph, record = kernel.fgraph, kernel.record
+    data = {v: values[v] for v in split.data_inputs(fgraph) if values.get(v) is not None}
+    if (parts := preparing.in_parts(fgraph.inputs, outputs, data, record)) is None:
+        return None
+    ahead, rest = (BoundKernel.of(_announced(_kernel(part, record), values)) for part in parts)
+    return Keeping([fgraph.inputs.index(given) for given in parts[0].inputs], ahead, rest)
+
+
 def bound_kernel(
     fgraph: FunctionGraph, storage: Mapping[Variable, list[object]] | None = None
 ) -> BoundKernel | None:
     """The compiled form of a graph, or None if it has to take the stock path."""
+    # Shared variables have their values already.
+    values = {given: storage[given][0] for given in fgraph.inputs} if storage else {}
     with report.compiling("a graph") as (record, _):
         try:
-            kernel = _kernel(fgraph, record)
+            _require_kernel(fgraph)
+            outputs = preparing.with_fewer_rows(fgraph.outputs, record)
+            kernel = _kernel(fgraph, record, outputs)
+            keeping = _in_parts(kernel, outputs, values)
         except Bypass as bypass:
             record.steps.append(report.Step.of("kernel", report.BYPASS, bypass.cause))
             return None
-        # Shared variables have their values already.
-        likely = [likely_kind(v.type, (storage or {}).get(v, [None])[0]) for v in fgraph.inputs]
-        kernel.announce(tuple(likely))  # type: ignore[arg-type]
-        return BoundKernel.of(kernel)
+        return BoundKernel.of(kernel if keeping else _announced(kernel, values), keeping)
+
+
+def for_fixed_data(kernel: Kernel, values: Mapping[Variable, Any], record: report.Record) -> Kernel:
+    """A kernel with the same arguments, of which these must always have these values."""
+    fgraph = kernel.fgraph
+    if not (data := {given: values[given] for given in split.data_inputs(fgraph)}):
+        return kernel
+    # The function's own kernel will not be needed.
+    record.steps[:] = [s for s in record.steps if not s.is_pending and s.stage != preparing.STAGE]
+    with report.compiling(record.title, record), environment.with_flags(kernel.flags):
+        compile_ = functools.partial(_kernel, record=record)
+        outputs = preparing.with_fixed(fgraph.outputs, data, compile_, record)
+        try:
+            indices.check(outputs, ())
+        except IndexError as error:
+            calls.explain(error, fgraph, data)
+            raise
+        return _kernel(fgraph, record, preparing.with_fewer_rows(outputs, record))

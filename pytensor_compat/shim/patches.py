@@ -230,6 +230,7 @@ def _nutpie() -> Iterator[Patch]:
     ours = functools.partial(_later, gates.NUTPIE, "kernels.nutpie_callbacks")
     yield Patch(nutpie, targets.NUTPIE_LOGP, ours("make_logp"), why)
     yield Patch(nutpie, targets.NUTPIE_EXPAND, ours("make_expansion"), why)
+    yield Patch(nutpie, targets.NUTPIE_NUMBA_MODEL, ours("compile_model"), "prepare new data too")
     yield Patch("numba", "cfunc", ours("cfunc"), "our callbacks are machine code already")
 
 

@@ -1,0 +1,181 @@
+"""Many rows become few weighted ones. The graph stays as it is, but for a weight at each sum."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor import config
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.tensor.basic import ARange
+from pytensor.tensor.shape import Shape_i, SpecifyShape
+from pytensor.tensor.type_other import NoneConst
+
+from pytensor_compat.kernels.data import degrees, graphs, groups, merges_rows, rows, summaries
+from pytensor_compat.kernels.data.rows import Rows
+from pytensor_compat.upstream import operands as upstream
+
+#: Weights cost a product at each sum, which a smaller saving would not pay for.
+_MOST_LEFT = 0.75
+
+
+class Verdict(NamedTuple):
+    before: int
+    after: int
+    obstacle: str = ""
+
+    def __str__(self) -> str:
+        fate = f"were not merged: {self.obstacle}" if self.obstacle else f"became {self.after:,}"
+        return f"{self.before:,} rows {fate}"
+
+
+class _Table(NamedTuple):
+    """Each distinct array of the data as a matrix of rows, and which of those each constant is."""
+
+    arrays: list[np.ndarray]
+    columns: dict[Variable, int]
+
+    @classmethod
+    def of(cls, found: Rows) -> _Table:
+        table = cls([], {})
+        for data, axis in found.data.items():
+            array = np.moveaxis(graphs.value_of(data), axis, 0).reshape(found.count, -1)
+            twins = (i for i, other in enumerate(table.arrays) if groups.are_equal(array, other))
+            table.columns[data] = next(twins, len(table.arrays))
+            table.arrays.extend([array] * (table.columns[data] == len(table.arrays)))
+        return table
+
+
+class _Merged(NamedTuple):
+    arrays: list[np.ndarray]
+    weights: np.ndarray
+
+
+def _group_index(found: Rows, table: _Table) -> int | None:
+    """The column that has the most places to scatter to. Loops do best with runs of it."""
+    targets = {
+        table.columns[node.inputs[position]]: max(
+            filter(None, node.outputs[0].type.shape), default=0
+        )
+        for node, path, _ in found.steps
+        if path.summed and isinstance(node.op, upstream.WRITES)
+        for position in path.inputs
+        if position > 1 and node.inputs[position] in table.columns
+    }
+    return max(targets, key=targets.__getitem__, default=None)
+
+
+def _merged(table: _Table, roles: degrees.Roles, count: int, most: int) -> _Merged | None:
+    free = [*sorted(roles.squared), *sorted(roles.linear)]
+    keys = [array for i, array in enumerate(table.arrays) if i not in free]
+    if keys and groups.share_distinct(keys, count) == 1:
+        return None
+    arrays, first = [table.arrays[i] for i in free], len(roles.squared)
+    summary = summaries.summarised(
+        groups.grouped(keys, count), arrays[:first], arrays[first:], most
+    )
+    if summary is None:
+        return None
+    made = dict(zip(free, summary.values, strict=True))
+    new = [made[i] if i in made else array[summary.taken] for i, array in enumerate(table.arrays)]
+    return _Merged(new, summary.weights)
+
+
+def _fewest(found: Rows, table: _Table) -> _Merged | None:
+    """Equal rows as one, or a summary of each group if that is shorter still."""
+    count, most = found.count, int(found.count * _MOST_LEFT)
+    variety = functools.cache(lambda i: groups.share_distinct([table.arrays[i]], count))
+    roles = degrees.roles(found.steps, table.columns, variety)
+    best = _merged(table, degrees.Roles(frozenset(), frozenset()), count, most)
+    if free := roles.linear | roles.squared:
+        best = _merged(table, roles, count, len(best.weights) - 1 if best else most) or best
+    if best is None:
+        return None
+    index, size = _group_index(found, table), len(best.weights)
+    order = (
+        np.arange(size) if index is None else np.argsort(best.arrays[index][:, 0], kind="stable")
+    )
+    if size == 1:  # A single number would be written into the code.
+        order, best = np.zeros(2, int), best._replace(weights=best.weights / 2)
+    # Of one dtype either way, so that both have one kernel.
+    arrays = [a[order].astype(float if i in free else a.dtype) for i, a in enumerate(best.arrays)]
+    return _Merged(arrays, best.weights[order])
+
+
+def _without_length(shape: Sequence[int | None], axis: int) -> list[int | None]:
+    return [None if at == axis else length for at, length in enumerate(shape)]
+
+
+class _Edit:
+    """The change to the nodes along one axis of rows."""
+
+    def __init__(self, found: Rows, table: _Table, merged: _Merged) -> None:
+        self.paths = {step.node: step.path for step in found.steps}
+        self.data: dict[Variable, Variable] = {}
+        for data, axis in found.data.items():
+            shape = np.moveaxis(graphs.value_of(data), axis, 0).shape[1:]
+            array = np.moveaxis(merged.arrays[table.columns[data]].reshape(-1, *shape), 0, axis)
+            self.data[data] = graphs.constant(array, _without_length(data.type.shape, axis))
+        self.weights = functools.cache(lambda t: graphs.constant(merged.weights.astype(t), [None]))
+        summed = [node.inputs[at] for node, path in self.paths.items() for at, _ in path.summed]
+        self.count: Any = Shape_i(0)(self.weights(summed[0].type.dtype if summed else "float64"))
+
+    def _counter(self, node: Apply, old: Variable) -> Variable:
+        if isinstance(node.op, SpecifyShape):
+            return NoneConst
+        if not old.type.ndim:
+            return self.count
+        positions: Any = ARange("int64")(np.int64(0), self.count, np.int64(1))
+        order = [0 if length > 1 else "x" for length in graphs.value_of(old).shape]
+        return positions if order == [0] else positions.dimshuffle(order)
+
+    def _weighted(self, operand: Variable, from_end: int) -> Variable:
+        weights = self.weights(operand.type.dtype)
+        return pt.mul(
+            operand, pt.shape_padright(weights, from_end - 1) if from_end > 1 else weights
+        )
+
+    def remake(self, node: Apply, operands: list[Variable]) -> Sequence[Variable]:
+        path, types = self.paths[node], [output.type for output in node.outputs]
+        if path.counter is not None:
+            operands[path.counter] = self._counter(node, operands[path.counter])
+        if path.summed:
+
+            def cost(choice: tuple[int, int]) -> tuple[bool, int]:
+                given = operands[choice[0]]
+                return isinstance(given, Constant), -given.type.shape.count(1)
+
+            position, from_end = min(path.summed, key=cost)
+            operands[position] = self._weighted(operands[position], from_end)
+        if (axis := path.output) is not None:
+            types = [type_.clone(shape=_without_length(type_.shape, axis)) for type_ in types]
+        return graphs.applied(node, operands, types)
+
+
+def merge(outputs: Sequence[Variable]) -> tuple[list[Variable], list[Verdict]]:
+    """The outputs on as few rows as give the same sums, and a verdict on each axis of rows."""
+    edits: dict[Apply, _Edit] = {}
+    data: dict[Variable, Variable] = {}
+    verdicts = []
+    for found in rows.find(outputs) if merges_rows.get() else ():
+        if not config.numba__fastmath:
+            found.stop("numba__fastmath is off")
+        # One array is merged along one axis only.
+        if any(step.node in edits for step in found.steps):
+            continue
+        if not found.obstacle and (merged := _fewest(found, table := _Table.of(found))):
+            edit = _Edit(found, table, merged)
+            edits |= dict.fromkeys(edit.paths, edit)
+            data |= edit.data
+            verdicts.append(Verdict(found.count, len(merged.weights)))
+        else:
+            why = found.obstacle or "too few are alike, or a summary of them would lose digits"
+            verdicts.append(Verdict(found.count, found.count, why))
+
+    def remake(node: Apply, operands: list[Variable]) -> Sequence[Variable]:
+        return (edits[node].remake if node in edits else graphs.applied)(node, operands)
+
+    return graphs.rebuilt(outputs, data, remake) if edits else list(outputs), verdicts
