@@ -273,7 +273,7 @@ class Library:
 
         @functools.cache
         def implementation() -> numba_backend.Implementation:
-            with _numba():
+            with _numba(), import_module("pytensor_compat.upstream.numba_indexing").checking():
                 return numba_backend.function_of(self.mutable_node(node))
 
         def compute(name: str) -> Code | Verdict:

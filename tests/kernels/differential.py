@@ -218,7 +218,7 @@ def judge(seed, family, always_numba=False, show=False, begin=lambda stage: None
     layouts = [chooser.choice(choices) for _ in values]
     dtypes = {getattr(v.type, "dtype", "") for v in ancestors(o.variable for o in case.outputs)}
     dtypes |= {getattr(value, "dtype", "") and value.dtype.name for value in values}
-    tolerance = 2e-3 if dtypes & {"float32", "complex64"} else 1e-9
+    tolerance = case.tolerance or (2e-3 if dtypes & {"float32", "complex64"} else 1e-9)
     if show:
         pytensor.dprint(fgraph, print_type=True, print_destroy_map=True, file=sys.stderr)
         for given, value, layout in zip(fgraph.inputs, values, layouts, strict=True):
@@ -240,6 +240,8 @@ def judge(seed, family, always_numba=False, show=False, begin=lambda stage: None
     from_python = difference(ours, python, tolerance, destroyed(fgraph))
     if not (from_python or has_divided_by_zero or always_numba):
         return AGREES, type(ours.error).__name__ if ours.error else ""
+    if isinstance(python.error, IndexError) and not ours.error:  # Numba would read anything.
+        return FAULT, f"against Python, {from_python}"
 
     begin("stock's Numba code")
     # Built anew: on a Scan that was rewritten for Numba, Python may have overwritten a constant.
