@@ -21,18 +21,33 @@ from pytensor_compat.kernels.llvm.values import (
     View,
     cell,
     offsets,
+    product,
     value_at,
 )
 from pytensor_compat.kernels.pieces import Library
 from pytensor_compat.kernels.runtime import runtime
 from pytensor_compat.kernels.runtime.program import Perform
 from pytensor_compat.kernels.scalars import Arithmetic
-from pytensor_compat.upstream.numba_layout import WORD, Kind
+from pytensor_compat.upstream.numba_layout import ITEMSIZE, SIZE, WORD, Kind
 
 ZERO = "llvm.memset.p0.i64"
+#: A step keeps a temporary array of up to so many bytes for the next, and frees a larger one.
+_KEPT_UP_TO = 2**17
+_TRIM = "frozen.trim"
 
 
 Writer = Callable[["Emitter", FrozenApply, Sequence[Value]], list[Value]]
+
+
+def _trim(module: Module) -> str:
+    """The function that releases an array if it is large."""
+    if _TRIM not in module.functions:
+        code = Function(module, _TRIM, ["ptr %array"])
+        size = product(code, [code.load("i64", "%array", word) for word in (SIZE, ITEMSIZE)])
+        with code.when(code.let(f"icmp sgt i64 {size}, {_KEPT_UP_TO}")):
+            code.call(runtime.RELEASE, "ptr %array")
+        code.end()
+    return _TRIM
 
 
 class Emitter(abc.ABC):
@@ -44,8 +59,10 @@ class Emitter(abc.ABC):
     Attributes
     ----------
     repeats
-        Whether this is an inner function. That leaves the arrays of our own pieces in their
+        Whether this is an inner function. That leaves the small arrays of our pieces in their
         places, where `runtime.allocate` finds them at the next step.
+    temporaries
+        The places that are filled within a `step`, and are not needed after their last use there.
     live
         What belongs to one function alone. It is in the table, so that code can be shared.
     notes
@@ -69,6 +86,7 @@ class Emitter(abc.ABC):
         self._held: dict[str, tuple[Kind, int]] = {}
         self._words = 0
         self._foreign: set[str] = set()
+        self.temporaries: set[str] = set()
         self._unmarked: list[str] = []
         self._last_use: dict[str, int] = {}
         self._outer_places: dict[str, str] = {}
@@ -176,6 +194,7 @@ class Emitter(abc.ABC):
         yield
         self.done(())
         for place, (kind, _) in list(self._held.items())[before:]:
+            self.temporaries.add(place)
             if kind.layout == "other":
                 self.forget(place)
 
@@ -220,6 +239,8 @@ class Emitter(abc.ABC):
     def left_by(self, inner: Self, place: str) -> Value:
         """What an inner function left at one of its places."""
         kind, _ = inner._held[place]
+        if place in inner._foreign:
+            self._foreign.add(inner._outer_places[place])
         return value_at(self.code, kind, inner._outer_places[place], owned=True)
 
     def take(self, operand: str, type_: str = "i64") -> str:
@@ -265,9 +286,11 @@ class Emitter(abc.ABC):
         for place, (_, start) in self._held.items():
             code.first(f"{place} = getelementptr i64, ptr %held, i64 {start}")
         for owner, mark in self._last_use.items():
-            if not self.repeats or owner in self._foreign:
-                code.call(runtime.RELEASE, f"ptr {owner}")
-                code.add_at(mark)
+            if self.repeats and owner not in self.temporaries:
+                continue
+            is_reused = self.repeats and owner not in self._foreign
+            code.call(_trim(self.module) if is_reused else runtime.RELEASE, f"ptr {owner}")
+            code.add_at(mark)
 
     def finish(self, outputs: Sequence[Value]) -> None:
         """End the driver."""

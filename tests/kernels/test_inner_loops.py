@@ -1,6 +1,8 @@
 """Scan and Blockwise, assembled from their frozen bodies."""
 
+import functools
 import gc
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -194,3 +196,55 @@ def test_the_code_of_nested_ops_grows_with_their_depth(shim, monkeypatch):
         sizes.append(0)
         assert_allclose(function([V], op(V), "NUMBA")(np.ones(4)), 0.5)
     assert 0 < sizes[1] < 4 * sizes[0]
+
+
+def test_a_loop_may_stop_before_the_end_of_a_short_sequence(shim, no_numba_nodes):
+    totals = scan(lambda y, s: (s + y, until(s + y > 2)), V, pt.zeros(()), n_steps=1000)
+    run = function([V], totals, "NUMBA")
+    assert_array_equal(run(np.ones(10)), [1, 2, 3])
+    assert_array_equal(run(np.ones(3)), [1, 2, 3])
+    with pytest.raises(ValueError, match="sequence is shorter"):
+        run(np.ones(2))
+
+
+def peak(call):
+    """Numba's runtime allocates through Python, so this sees it."""
+    call()
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_step_frees_its_large_temporary_arrays(shim):
+    x, w, state = pt.dmatrix("x"), pt.dmatrix("w"), np.ones((20_000, 8))
+    steps = scan(lambda h, w: functools.reduce(pt.dot, [w] * 20, h), None, x, w, n_steps=3)
+    run = function([x, w], steps[-1].sum(), "NUMBA")
+    assert run(state, np.eye(8)) == state.size
+    assert 1 < peak(lambda: run(state, np.eye(8))) / state.nbytes < 6
+
+
+IN_PLACE = {
+    "through a view": lambda at, s: s.reshape((-1, 10))[at[0], 3].inc(1.5).ravel(),
+    "by an inner scan": lambda at, s: scan(lambda i, t: t[i].inc(1.5), at, s)[-1],
+    "by an op of Numba's": lambda at, s: pt.inc_subtensor(s[at], 1.5, ignore_duplicates=True),
+    "and then reversed": lambda at, s: s[at[0]].inc(1.5)[::-1],
+}
+
+
+@pytest.mark.filterwarnings("ignore:Numba will use object mode")
+@pytest.mark.parametrize("form", IN_PLACE)
+def test_a_state_that_is_updated_in_place_is_not_copied_at_each_step(form):
+    rows, state = pt.lmatrix("rows"), np.zeros(100_000)
+    last, found = scan(IN_PLACE[form], rows, V)[-1], []
+    for install in (lambda: None, pc.install):
+        install()
+        run = function([V, rows], last, "NUMBA")
+        call = functools.partial(run, state, np.tile([0, 1], (7, 1)))
+        found.append((call(), peak(call)))
+    (expected, stock), (result, ours) = found
+    assert_array_equal(result, expected)
+    assert not state.any()
+    assert ours < stock + state.nbytes * (2.5 if "reversed" in form else 0.5)

@@ -118,5 +118,6 @@ def blockwise(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> l
                     _point_past(array := as_array(loop.code, value), row)
                     redirected.append(array.address)
         for place in redirected:
+            loop.temporaries.discard(place)
             _point_back(loop.code, place)
     return list(results)

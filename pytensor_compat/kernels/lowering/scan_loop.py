@@ -13,13 +13,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pytensor.compile.ops import DeepCopyOp
 from pytensor.tensor.type import TensorType
 
+from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, FrozenInput, Node, type_of
 from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.kernels.copying import assign, byte_count, copied, move, zero
+from pytensor_compat.kernels.dependencies import aliases_of
 from pytensor_compat.kernels.emitter import Emitter
 from pytensor_compat.kernels.llvm.assembly import Function
-from pytensor_compat.kernels.llvm.integers import all_of, larger, smaller
+from pytensor_compat.kernels.llvm.integers import all_of, larger, negated, same_shape, smaller
 from pytensor_compat.kernels.llvm.values import (
     INDEX,
     Array,
@@ -50,6 +52,19 @@ def _at(array: Array, position: str) -> Array:
     """A row. A number is copied, so that it can stay in a register."""
     row = array.row([position])
     return row if row.shape else cell(array.code, row.read(), 0)
+
+
+def _differs(array: Array, other: Array) -> str:
+    """Whether two arrays are not the very same elements, as they are after an update in place."""
+    code, _ = array.code, (array.data, array.shape, array.strides)  # Loaded ahead of any branch.
+    if array.kind[:2] != other.kind[:2]:
+        return "true"
+    same = [code.let(f"icmp eq ptr {array.data}, {other.data}")]
+    same.append(same_shape(code, array.shape, other.shape))
+    for length, *strides in zip(array.shape, array.strides, other.strides, strict=True):
+        is_one = code.let(f"icmp eq i64 {length}, 1")
+        same.append(code.let(f"or i1 {is_one}, {same_shape(code, strides[:1], strides[1:])}"))
+    return negated(code, all_of(code, same))
 
 
 class _Trace:
@@ -108,7 +123,9 @@ class _Recurrence(_Trace):
                 value = self.loop.arithmetic.cast(as_number(value), row.kind.dtype)
                 self._numbers[offset] = value
             elif {value.kind.layout, row.kind.layout} != {"C"} and not self.loop.allocated(value):
-                value = copied(self.loop, as_array(row.code, value))  # It may be a view of the row.
+                with row.code.when(_differs(array := as_array(row.code, value), row)):
+                    assign(self.loop, row, copied(self.loop, array))  # It may overlap the row.
+                continue
             assign(self.loop, row, value)
         for offset, alloca in self._carried.items():
             self.loop.code.store(self._numbers[offset + 1].argument, alloca)
@@ -150,9 +167,9 @@ class _Record(_Trace):
 
 
 class _State:
-    """A state within the loop. It has a place of its own, so it starts as a copy."""
+    """A state within the loop. It starts as a copy, unless it ``is_ours`` to overwrite."""
 
-    def __init__(self, loop: Emitter, initial: Value, declared: Node) -> None:
+    def __init__(self, loop: Emitter, initial: Value, declared: Node, is_ours: bool) -> None:
         self.loop, type_ = loop, type_in(type_of(declared))
         self.is_cell = type(type_) is TensorType and not type_.ndim
         value = loop.take_value(initial)()
@@ -161,8 +178,11 @@ class _State:
         else:
             ndim = value.kind.ndim
             self.kind = Kind(type_.dtype, ndim, "C" if ndim else "scalar")
-        (self.place,) = loop.reserve([self.kind])
-        if isinstance(value, Array) and self.kind.is_array:
+        is_ours &= self.kind.is_array and value.kind == self.kind
+        (self.place,) = loop.reserve([self.kind], foreign=is_ours)
+        if is_ours:
+            loop.keep(value, self.place)
+        elif isinstance(value, Array) and self.kind.is_array:
             assign(loop, loop.allocate(self.kind, value.shape, self.place), value)
         else:
             loop.keep(value if isinstance(value, Other) else self._number(value), self.place)
@@ -180,7 +200,7 @@ class _State:
     def following(self, value: Value, claimed: set[str]) -> Callable[[], None]:
         """Secure the next value. Another state may still need this one, so it is set later."""
         loop, kind = self.loop, self.kind
-        if value is self._current:
+        if value is self._current:  # A generator, say, that the step only passes on.
             return lambda: None
         if kind.layout == "scalar":
             return functools.partial(loop.keep, self._number(value), self.place)
@@ -190,23 +210,25 @@ class _State:
             (spare,) = loop.reserve([kind])
             loop.keep(value, spare)
             return functools.partial(self._replace_by, spare)
-        array = as_array(loop.code, value)
+        array, changes = as_array(loop.code, value), "true"
         if not loop.allocated(array) or array.kind != kind or array.address in claimed:
-            array = loop.allocate(kind, array.shape)
-            assign(loop, array, value)
+            changes, shape = _differs(array, as_array(loop.code, self._current)), array.shape
+            with loop.code.when(changes):
+                assign(loop, array := loop.allocate(kind, shape), value)
         claimed.add(array.address)
-        return functools.partial(self._swap_with, array.address)
+        return functools.partial(self._swap_with, array.address, changes)
 
     def _replace_by(self, place: str) -> None:
         self.loop.forget(self.place)
         self.loop.keep(Other(self.kind, place), self.place)
 
-    def _swap_with(self, place: str) -> None:
+    def _swap_with(self, place: str, condition: str) -> None:
         """The next step then writes its result into the memory of this step's state."""
         code, words = self.loop.code, f"[{self.kind.words} x i64]"
-        old, new = code.load(words, self.place), code.load(words, place)
-        code.store(f"{words} {new}", self.place)
-        code.store(f"{words} {old}", place)
+        with code.when(condition):
+            old, new = code.load(words, self.place), code.load(words, place)
+            code.store(f"{words} {new}", self.place)
+            code.store(f"{words} {old}", place)
 
 
 def _in_order(emitter: Emitter, trace: Array, written: str, may_stop: bool) -> Array:
@@ -239,6 +261,17 @@ def _own_copy(emitter: Emitter, value: Value, declared: Node) -> Value:
     return emitter.node(copy, [value])[0]
 
 
+def _overwritten(graph: FrozenFunctionGraph) -> set[Node]:
+    """The values that a step overwrites, itself or through a view."""
+    found: set[Node] = set()
+    for node in reversed(graph.nodes):
+        views = aliases_of(node, "view_map").items()
+        aliases = [at for output, at in views if node.outputs[output] in found]
+        aliases += aliases_of(node, "destroy_map").values()
+        found.update(node.inputs[i] for positions in aliases for i in positions)
+    return found
+
+
 def scan(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
     if len(values) != len(node.inputs):
         raise Declined("one of its inputs is a constant that is not an array")
@@ -250,7 +283,7 @@ def scan(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[V
     first_state = len(taps) + info.n_nit_sot
 
     sequences = [as_array(code, value) for value in itertools.islice(given, info.n_seqs)]
-    for sequence in sequences:
+    for sequence in () if info.as_while else sequences:
         _require_rows(code, steps, sequence.shape[0], steps, _SHORT_SEQUENCE)
     buffers, reads, writes = [], [], []
     for j, (own, value) in enumerate(zip(taps, given, strict=False)):
@@ -267,6 +300,8 @@ def scan(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[V
         value if j in destroyed else _own_copy(emitter, value, output)
         for j, (output, value) in enumerate(zip(declared, given, strict=False), first_state)
     ]
+    inner, overwritten = graph.inputs[info.n_seqs + sum(map(len, taps)) :], _overwritten(graph)
+    in_place = [j in destroyed and v in overwritten for j, v in enumerate(inner, first_state)]
     lengths = [as_index(code, value) for value in itertools.islice(given, info.n_nit_sot)]
     for length in lengths:
         _require_rows(code, steps, length, "1", _SHORT_TRACE)
@@ -283,7 +318,7 @@ def scan(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[V
             _Record(loop, length, limit, output, typed.get(j, ()))
             for j, (length, output) in enumerate(recorded)
         ]
-        states = [_State(loop, *pair) for pair in zip(initial, declared, strict=True)]
+        states = list(map(functools.partial(_State, loop), initial, declared, in_place))
         constants = list(map(loop.take_value, given))
         (taken,) = loop.reserve([INDEX])
         loop.code.store(f"i64 {larger(loop.code, limit, '0')}", taken)
@@ -291,6 +326,9 @@ def scan(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[V
             for recurrence in recurrences:
                 recurrence.start()
             with loop.code.counting(limit) as i:
+                for sequence in sequences if info.as_while else ():  # It may stop in time.
+                    is_past = loop.code.let(f"icmp sge i64 {i}, {sequence.shape[0]}")
+                    loop.code.fail_if(is_past, loop.module.error(ValueError, _SHORT_SEQUENCE))
                 with loop.step():
                     inputs: list[Value] = [_at(sequence, i) for sequence in sequences]
                     inputs += [tap for recurrence in recurrences for tap in recurrence.read()]
