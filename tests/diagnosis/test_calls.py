@@ -55,6 +55,9 @@ def test_a_length_that_no_variable_has():
 
 
 INDICES = {
+    "read": lambda: pt.exp(EFFECTS[GROUPS]).sum(),
+    "gradient": lambda: pytensor.grad(pt.exp(EFFECTS[GROUPS]).sum(), EFFECTS),
+    "write": lambda: EFFECTS[GROUPS].inc(1.0),
     "one index": lambda: EFFECTS[GROUPS[2]],
     "in a loop": lambda: loop(
         lambda g, s, e: pt.sin(s + e[g]), sequences=GROUPS, outputs_info=X[0], non_sequences=EFFECTS

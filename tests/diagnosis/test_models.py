@@ -48,6 +48,32 @@ def test_predicting_after_set_data_with_constant_observations():
         assert "'x' has length 30" in line and "'y' has length 20" in line
 
 
+@pytest.mark.parametrize("sampler", ["nutpie", "pymc"])
+def test_an_index_in_data_is_told_in_the_models_names(sampler):
+    with pm.Model():
+        effects = pm.Deterministic("effects", pm.Normal("z", shape=3) * pm.HalfNormal("scale"))
+        pm.Normal("y", effects[pm.Data("groups", [1, 2, 3] * 4)], observed=np.arange(12.0))
+        line = first_line(IndexError, sample, sampler)
+    assert "index 3 is out of bounds for axis 0 of 'effects', which has length 3" in line
+    assert "'groups'" in line
+
+
+def test_an_index_that_leaves_its_range_while_sampling_is_no_divergence():
+    with pm.Model():
+        steps, position = pm.Normal("steps", shape=3), pm.Normal("position", 10, initval=0)
+        pm.Potential("p", steps.cumsum()[pt.clip(position, 0, 3).astype("int64")])
+        line = first_line(IndexError, sample, draws=200)
+    assert line.startswith("index 3 is out of bounds") and "length 3" in line
+    assert "'steps'" in line and "'position'" in line
+
+
+def test_an_index_in_a_deterministic_stops_the_sampler():
+    with pm.Model():
+        steps, position = pm.Normal("steps", shape=3), pm.Normal("position", 10, initval=0)
+        pm.Deterministic("step", steps.cumsum()[pt.clip(position, 0, 3).astype("int64")])
+        assert "'steps'" in first_line(IndexError, sample, draws=200)
+
+
 def test_another_error_while_sampling_stays_a_divergence():
     with pm.Model():
         x = pm.Normal("x")
