@@ -44,6 +44,8 @@ from pytensor_compat.kernels.lowering import (
     steps,
     views,
 )
+from pytensor_compat.kernels.lowering.fuse import Single
+from pytensor_compat.kernels.lowering.stages import Plan, Stage
 from pytensor_compat.kernels.pieces import Library, Verdict
 from pytensor_compat.kernels.runtime import runtime
 from pytensor_compat.kernels.runtime.program import Perform, Program
@@ -99,7 +101,9 @@ def _may_hold_arrays(kind: Kind) -> bool:
     return kind.layout == "other" and kind.dtype != GENERATOR.dtype
 
 
-class _Driver(Emitter):
+class Driver(Emitter):
+    """Writes a graph by its plan, one step after another."""
+
     def _constant(self, node: FrozenConstant) -> Value:
         type_, data = type_in(node.type), data_in(node.data)
         if isinstance(type_, ScalarType):
@@ -124,11 +128,17 @@ class _Driver(Emitter):
                 known[node] = self._constant(node) if is_constant else sources[node]()  # type: ignore[arg-type, index]
             return known[node]
 
-        plan = passes.planned(graph, self.library, thin)
+        plan = self.plan(graph, thin)
         for step in plan.steps:
             given = [None if is_built_in(v) else value(v) for v in steps.inputs_of(step)]
-            known.update(zip(steps.outputs_of(step), steps.write(self, step, given), strict=True))
+            known.update(zip(steps.outputs_of(step), self.write(step, given), strict=True))
         return list(map(value, plan.outputs))
+
+    def plan(self, graph: FrozenFunctionGraph, thin: Collection[Node]) -> Plan:
+        return passes.planned(graph, self.library, thin)
+
+    def write(self, step: Single | Stage, given: Sequence[Value | None]) -> list[Value]:
+        return steps.write(self, step, given)
 
     def _inlined(self, node: FrozenApply, given: Sequence[Value]) -> list[Value]:
         return self.graph(node.op.value.thing.body.graph, [lambda v=v: v for v in given])
@@ -186,11 +196,15 @@ class _Driver(Emitter):
 
 
 def assemble(
-    graph: FrozenFunctionGraph, arguments: Sequence[Kind], hidden: Sequence[Kind], library: Library
+    graph: FrozenFunctionGraph,
+    arguments: Sequence[Kind],
+    hidden: Sequence[Kind],
+    library: Library,
+    new_driver: Callable[[Library, int], Driver] = Driver,
 ) -> Program:
     """The machine code for a graph whose last inputs are in the table."""
     arguments = tuple(map(library.complete, arguments))
-    driver = _Driver(library, offsets(hidden)[-1])
+    driver = new_driver(library, offsets(hidden)[-1])
     code = driver.code
 
     def source(
