@@ -22,7 +22,8 @@ _IRRELEVANT_FLAGS = (
     "compiledir", "cxx", "exception_verbosity", "gcc_", "generated_src_dir", "mode", "nocleanup",
     "on_unused_input", "profiling__", "traceback__", "unittests__", "unpickle_function",
 )  # fmt: skip
-_ALWAYS = ("pytensor", "numpy", "scipy", "frozen_graph", "pytensor_compat")
+_OURS = ("frozen_graph", "pytensor_compat")
+_ALWAYS = ("pytensor", "numpy", "scipy", *_OURS)
 
 
 def flags() -> dict[str, object]:
@@ -43,11 +44,11 @@ def versions(libraries: Iterable[str]) -> dict[str, str]:
 
 @functools.cache
 def library_version(package: str) -> str:
-    """A release's version; for a checkout, a digest of its source."""
+    """A release's version; for a checkout, and always for our own code, a digest of its source."""
     if package in sys.stdlib_module_names:
         return ""
     module = import_module(package)
-    if is_installed(package):
+    if is_installed(package) and package not in _OURS:
         return module.__version__
     digest = sha256()
     for file in sorted(Path(module.__file__ or "").parent.rglob("*.py")):

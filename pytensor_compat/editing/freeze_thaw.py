@@ -37,7 +37,7 @@ def freeze(
     inputs: Variable | Sequence[Variable],
     outputs: Variable | Sequence[Variable],
     *,
-    merge: bool = True,
+    merge: bool = False,
 ) -> FrozenFunctionGraph:
     """Freeze the graph between ``inputs`` and ``outputs``.
 
@@ -47,8 +47,8 @@ def freeze(
     Parameters
     ----------
     merge
-        Whether a subexpression that is spelled twice becomes one node. With False the graph
-        keeps its sharing, and so its gradient, as the inner graph of an op does.
+        Whether a subexpression that is spelled twice becomes one node, which can change the
+        graph's gradient. By default it keeps its sharing, as the inner graph of an op does.
 
     Raises
     ------

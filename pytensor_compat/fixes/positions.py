@@ -22,4 +22,6 @@ def passes(query: RewriteDatabaseQuery, may_fold: bool) -> list[tuple[GraphRewri
     if "numba" in query.include and lines.MISSES_NESTED_CORE_SHAPES:
         if fix := gates.NUMBA_CORE_SHAPES.load(f"{__package__}.numba_core_shapes"):
             found.append((in2out(fix.core_shape_from_own_inputs, ignore_newtrees=True), 100.5))
+    if "numba" in query.include and (fix := gates.SAMPLERS.load(f"{__package__}.numba_samplers")):
+        found.append((fix.mend_samplers, 48.995))  # After simplifying, and before fusion.
     return found

@@ -139,6 +139,22 @@ def _pushed_out_sums() -> Iterator[Patch]:
     yield Patch(lines.SCAN_PUSH_OUT_ADD, "fn", of_two_terms_only, "it drops a sum's third term")
 
 
+def _pushed_out_states() -> Iterator[Patch]:
+    from pytensor_compat.fixes.pushed_out_states import of_plain_outputs_only
+    from pytensor_compat.upstream import lines
+
+    yield Patch(lines.SCAN_PUSH_OUT_NON_SEQ, "fn", of_plain_outputs_only, "it drops a state's row")
+
+
+def _fused_writes() -> Iterator[Patch]:
+    from pytensor_compat.fixes.fused_writes import of_safe_nodes_only
+    from pytensor_compat.upstream import lines
+
+    if lines.FAULTY_FUSER:
+        why = "it makes a set of an increment"
+        yield Patch(lines.FAULTY_FUSER, lines.FUSER_INDICES, of_safe_nodes_only, why)
+
+
 def _old_rewrites() -> Iterator[Patch]:
     from pytensor_compat.fixes import old_rewrites as fix
     from pytensor_compat.upstream import lines
@@ -264,6 +280,9 @@ FEATURES = (
     Feature(gates.BLOCKWISE_SHAPES, _blockwise_shapes),
     Feature(gates.EXACT_CONSTANTS, _exact_constants),
     Feature(gates.PUSHED_OUT_SUMS, _pushed_out_sums),
+    Feature(gates.PUSHED_OUT_STATES, _pushed_out_states),
+    Feature(gates.FUSED_WRITES, _fused_writes),
+    Feature(gates.SAMPLERS, loads=("fixes.numba_samplers",)),
     Feature(gates.OLD_REWRITES, _old_rewrites),
     Feature(gates.RANDOM_GRADIENTS, _random_gradients),
     Feature(gates.RANDOM_BATCHES, _random_batches),

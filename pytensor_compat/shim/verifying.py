@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-from collections.abc import Callable, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec
 
 import numpy as np
@@ -24,8 +27,12 @@ if TYPE_CHECKING:
     from pytensor.compile import Function, Mode
 
 P = ParamSpec("P")
+Results = Callable[[Sequence[object]], Sequence[object]]
 #: nutpie draws another start if the model fails at one, so one failure is no verdict.
 _STARTS = 10
+#: A difference is rounding if it is at most `_MARGIN` times as large as stock's result moves in
+#: `_MOVES` trials, each of which moves every argument by up to `_FLOATS` floats.
+_MARGIN, _MOVES, _FLOATS = 8, 8, 2
 _ADVICE = (
     "Please report this, unless it is one of the faults of PyTensor that this library mends. "
     "`install(reuse=False)` keeps only those fixes."
@@ -51,20 +58,84 @@ def snapshot(fgraph: FunctionGraph) -> FunctionGraph:
     return FunctionGraph(inputs, outputs, clone=False)
 
 
-def _agree(ours: Any, stock: Any) -> bool:
-    if isinstance(ours, np.random.Generator):
-        return repr(ours.bit_generator.state) == repr(stock.bit_generator.state)
-    if isinstance(ours, dict):
-        return ours.keys() == stock.keys() and all(_agree(ours[k], stock[k]) for k in ours)
-    if isinstance(ours, list):
-        return len(ours) == len(stock) and all(map(_agree, ours, stock))
-    ours, stock = (v.toarray() if is_sparse(v) else np.asarray(v) for v in (ours, stock))
-    if ours.shape != stock.shape or ours.dtype.kind not in "fc":
-        return np.array_equal(ours, stock)
-    # Stock does not reproduce itself to the last bit, so ask for half of the digits.
-    tolerance = float(np.finfo(ours.dtype).eps) ** 0.5
-    scale = np.abs(stock[np.isfinite(stock)]).max(initial=0.0)
-    return np.allclose(ours, stock, tolerance, tolerance * 1e-3 * max(scale, 1e-3), equal_nan=True)
+def _leaves(value: Any) -> Iterator[np.ndarray]:
+    """The arrays in a result."""
+    if isinstance(value, np.random.Generator):
+        yield np.asarray(repr(value.bit_generator.state))
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(part)
+    else:
+        yield value.toarray() if is_sparse(value) else np.asarray(value)
+
+
+def _moved(value: Any, rng: np.random.Generator) -> Any:
+    """A copy in which each float has moved in its last digit. Zeros stay, as they may be a mask."""
+    value = copy.deepcopy(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        steps = rng.integers(-_FLOATS, _FLOATS, value.shape, endpoint=True)
+        value *= 1 + steps * np.finfo(value.dtype).eps
+    return value
+
+
+def _nearby(stock: Results, arguments: Sequence[object]) -> Callable[[], list[Sequence[object]]]:
+    """Stock's results at arguments that differ by rounding, computed when first asked for."""
+
+    @functools.cache
+    def results() -> list[Sequence[object]]:
+        rng, found = np.random.default_rng(0), []
+        for _ in range(_MOVES):
+            with contextlib.suppress(Exception):  # A move may leave the function's domain.
+                found.append(stock([_moved(argument, rng) for argument in arguments]))
+        return found
+
+    return results
+
+
+def _difference(ours: Any, stock: Any, nearby: Iterable[Any]) -> str | None:
+    """How two arrays differ, if by more than rounding and than stock's ``nearby`` results do."""
+    if ours.shape != stock.shape:
+        return f"its shape is {ours.shape}, but {stock.shape} on stock"
+    if ours.dtype.kind not in "fc":
+        gap, allowed = np.asarray(ours != stock, float), np.zeros(ours.shape)
+    else:
+        is_same = (ours == stock) | (np.isnan(ours) & np.isnan(stock))
+        gap = np.where(is_same, 0, np.nan_to_num(abs(ours - stock), nan=np.inf, posinf=np.inf))
+        # Stock does not reproduce itself to the last bit, so ask for half of the digits.
+        size = np.nan_to_num(abs(stock), posinf=0)
+        allowed = np.finfo(ours.dtype).eps ** 0.5 * (size + 1e-3 * size.max(initial=1e-3))
+        for moved in nearby if (gap > allowed).any() else ():
+            if moved.shape == stock.shape:
+                allowed = np.maximum(allowed, _MARGIN * np.nan_to_num(abs(moved - stock), posinf=0))
+    if not (is_off := gap > allowed).any():
+        return None
+    at = tuple(map(int, np.unravel_index(np.argmax(np.where(is_off, gap, 0)), gap.shape)))
+    where = f"{is_off.sum()} of {gap.size} elements differ, and most at {list(at)}: " if at else ""
+    text = f"{where}it is {ours[at]}, but {stock[at]} on stock"
+    by = f", a difference of {gap[at]:.2g} where rounding explains {allowed[at]:.2g}"
+    return text + by * (ours.dtype.kind in "fc")
+
+
+def _compare(
+    ours: Sequence[object],
+    expected: Sequence[object],
+    nearby: Callable[[], list[Sequence[object]]],
+    subject: str,
+) -> None:
+    """Raise if a function's results are not stock's. ``subject`` names the function."""
+
+    def moved(position: int, leaf: int) -> Iterator[np.ndarray]:
+        for results in nearby():
+            yield from itertools.islice(_leaves(results[position]), leaf, leaf + 1)
+
+    for position, (value, stock) in enumerate(zip(ours, expected, strict=False)):
+        pairs = itertools.zip_longest(_leaves(value), _leaves(stock), fillvalue=np.empty(0))
+        for leaf, pair in enumerate(pairs) if value is not None else ():
+            with np.errstate(all="ignore"):
+                found = _difference(*pair, moved(position, leaf))
+            if found:
+                text = f"output {position} of {subject} is not stock PyTensor's:"
+                raise VerificationError(f"{report.printable(text)}\n  {found}.\n{_ADVICE}")
 
 
 class _Reference(NamedTuple):
@@ -74,7 +145,9 @@ class _Reference(NamedTuple):
     mode: Mode
     flags: dict[str, object]
 
-    def results(self, arguments: Sequence[object]) -> Sequence[object]:
+    @contextlib.contextmanager
+    def compiled(self) -> Iterator[Results]:
+        """Stock's function, for a block in which the shim is off."""
         with turn, without_shim(), environment.with_flags(self.flags):
             graph = snapshot(self.graph)
             for node in graph.apply_nodes:
@@ -88,7 +161,8 @@ class _Reference(NamedTuple):
                 fgraph=graph,
                 trust_input=True,
             )
-            return maker.create()(*arguments)
+            function = maker.create()
+            yield lambda arguments: function(*copy.deepcopy(arguments))
 
 
 class _FirstCall:
@@ -115,21 +189,18 @@ class _FirstCall:
         ours = (
             [cell.storage[0] for cell in function.output_storage] if returned is None else returned
         )
-        name = function.name or "a function"
+        name = function.name or record.title
         source = "the reused compile" if record.reused else "the shim's compile"
-        try:
-            expected = reference.results(given)
-        except Exception as error:
-            raise VerificationError(
-                f"{name} gives a result from {source}, but stock PyTensor raises "
-                f"{type(error).__name__}. {_ADVICE}"
-            ) from error
-        for position, (value, stock) in enumerate(zip(ours, expected, strict=False)):
-            if value is not None and not _agree(value, stock):
+        with contextlib.ExitStack() as stack:
+            try:
+                stock = stack.enter_context(reference.compiled())
+                expected = stock(given)
+            except Exception as error:
                 raise VerificationError(
-                    f"output {position} of {name} is {value!r} from {source}, but {stock!r} from "
-                    f"stock PyTensor. {_ADVICE}"
-                )
+                    f"{name} gives a result from {source}, but stock PyTensor raises "
+                    f"{type(error).__name__}. {_ADVICE}"
+                ) from error
+            _compare(ours, expected, _nearby(stock, given), f"{name}, from {source},")
         function.vm = vm  # type: ignore[assignment]
         record.steps.append(report.Step("verify", "checked"))
         return returned
@@ -176,6 +247,10 @@ def nutpie_functions(stock: Callable[P, Sequence[object]]) -> Callable[P, Sequen
     return wrapper
 
 
+def _called(function: nutpie_models.PointFunction, arguments: Sequence[Any]) -> Sequence[object]:
+    return function(*arguments)
+
+
 def _check_callbacks(model: nutpie_models.CompiledModel) -> None:
     functions = nutpie_models.Functions(
         model.logp_func, model.expand_func, model.initial_point_func
@@ -186,12 +261,11 @@ def _check_callbacks(model: nutpie_models.CompiledModel) -> None:
         ("log density and gradient", nutpie_models.sampled_logp, functions.logp),
         ("draw", nutpie_models.sampled_draw, functions.expand),
     ):
-        ours, expected = sampled(model, point.copy()), function(point.copy())
-        if ours is None or not _agree(ours, expected):
-            raise VerificationError(
-                f"nutpie's sampler gets {ours or 'an error'} as its {what}, but stock PyTensor "
-                f"gives {expected}. {_ADVICE}"
-            )
+        subject = f"what nutpie's sampler gets as its {what}"
+        if (ours := sampled(model, point.copy())) is None:
+            raise VerificationError(f"{subject} is an error, unlike on stock PyTensor. {_ADVICE}")
+        nearby = _nearby(functools.partial(_called, function), [point])
+        _compare(ours, function(point.copy()), nearby, subject)
 
 
 def nutpie_callbacks(

@@ -25,6 +25,9 @@ BLOCKWISE_SHAPES = Gate(
     after=FROZEN_OPS,
 )
 PUSHED_OUT_SUMS = Gate("fix: sums pushed out of a Scan")
+PUSHED_OUT_STATES = Gate("fix: states pushed out of a Scan")
+FUSED_WRITES = Gate("fix: writes fused into a loop")
+SAMPLERS = Gate("fix: Numba's samplers", after=COMPILES)
 OLD_REWRITES = Gate("fix: roots of squares, and logs of softmax")
 EXACT_CONSTANTS = Gate("fix: merging constants")
 RANDOM_GRADIENTS = Gate("fix: gradients through draws", after=FROZEN_OPS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -36,6 +37,8 @@ def _classes(*places: str) -> tuple[type, ...]:
 
 
 VERSION: str = pytensor.__version__
+#: For a fault inside a function, which no name gives away.
+_RELEASE = tuple(map(int, re.findall(r"\d+", VERSION)[:2]))
 IS_SUPPORTED = VERSION in ("2.38.3", "3.0.7", "3.3.8", "3.4.1")
 
 #: From 3.1 on. Before, inner graphs are mutable, and backends rewrite them while linking.
@@ -102,6 +105,19 @@ SCAN_PUSH_OUT_ADD = _find(
     "pytensor.scan.rewriting.push_out:scan_push_out_add",
     "pytensor.scan.rewriting:scan_push_out_add",
 )
+SCAN_PUSH_OUT_NON_SEQ = _find(
+    "pytensor.scan.rewriting.push_out:scan_push_out_non_seq",
+    "pytensor.scan.rewriting:scan_push_out_non_seq",
+)
+#: The pass that fuses indexed reads and writes into a loop, on the lines where it is faulty.
+FAULTY_FUSER = _RELEASE < (3, 4) and _find(
+    "pytensor.tensor.rewriting.fused_elemwise:FuseElemwise",
+    "pytensor.tensor.rewriting.indexed_elemwise:FuseIndexedElemwise",
+)
+#: The method by which it finds a node's indices.
+FUSER_INDICES = "_extract_idx_axis_pairs"
+#: Whether Numba's Cauchy draw, and its choice without replacement, may be the wrong ones.
+HAS_OLD_SAMPLERS = _RELEASE < (3, 3)
 Supervisor = _find(
     "pytensor.compile.aliasing:Supervisor", "pytensor.compile.function.types:Supervisor"
 )

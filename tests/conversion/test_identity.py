@@ -50,11 +50,11 @@ def test_graphs_that_compute_different_things_never_share_a_digest(first, second
     np.testing.assert_allclose(value_of(frozen_recipe(first), *VALUES)[0], a)
 
 
-def test_names_tags_and_sharing_do_not_count():
+def test_names_and_tags_do_not_count_nor_does_sharing_once_merged():
     a, b = pt.dvector("a"), pt.dvector("b")
     once = pt.sin(a)
     once.name, once.tag.note = "mine", 1
-    assert pc.freeze([a], [once * once]) is pc.freeze([b], [pt.sin(b) * pt.sin(b)])
+    assert pc.freeze([a], [once * once]) is pc.freeze([b], [pt.sin(b) * pt.sin(b)], merge=True)
     thawed = pc.thaw(pc.freeze([a], [once]))
     assert thawed.outputs[0].name is None and not hasattr(thawed.outputs[0].tag, "note")
 

@@ -86,3 +86,12 @@ def test_a_rewriter_that_raises_leaves_the_graph_as_it_was():
     with pytest.raises(KeyError, match="midway"):
         pc.rewrite(out, half_done)
     assert printed(out) == before
+
+
+def test_freezing_changes_no_gradient_unless_it_is_asked_to_merge():
+    y = pt.dscalar("y")
+    ratio = (pt.exp(2 * y) - 4) / (1 + pt.exp(2 * y))
+    thawed = pc.thaw(frozen := pc.freeze([y], [ratio]))
+    assert abs(function(thawed.inputs, pt.grad(thawed.outputs[0], thawed.inputs[0]))(250.0)) < 1e-12
+    assert pc.inner_graph(pc.OpFromGraph([y], [ratio])) is frozen
+    assert len(pc.freeze([y], [ratio], merge=True).nodes) < len(frozen.nodes)

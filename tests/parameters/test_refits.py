@@ -16,7 +16,6 @@ from tests.support import RELEASE
 def work_done(seen):
     """The steps since then that were not reused."""
     steps = [(record.title, step) for record in pc.explain()[seen:] for step in record.steps]
-    assert steps
     return [(title, step) for title, step in steps if step.outcome in ("miss", "bypass")]
 
 
@@ -27,7 +26,7 @@ def refit(results, first, second, folder, mode="NUMBA"):
     memory.clear_memory()
     seen = len(pc.explain())
     assert_allclose(results(second, mode), expected, rtol=1e-8, atol=1e-10)
-    assert work_done(seen) == []
+    assert work_done(seen) == [] and (mode != "NUMBA" or pc.cache_info().disk_hits)
 
 
 def normal(*size):
@@ -188,7 +187,7 @@ def test_a_models_predictions_and_log_likelihood(build, first, second, folder):
             [draws(trace.prior_predictive), draws(later.posterior_predictive), draws(fit)]
         )
 
-    refit(results, first, second, folder, PY)
+    refit(results, first, second, folder)
 
 
 @pytest.mark.client

@@ -1,5 +1,7 @@
 """``verify=True`` against faults that only a compile under the shim has."""
 
+import contextlib
+
 import numpy as np
 import pytensor.tensor as pt
 import pytest
@@ -46,9 +48,48 @@ def test_a_wrong_miss_is_caught_at_every_call(register):
     run = function([x], pt.sin(x))
     assert not pc.cache_info().hits
     for _ in range(2):
-        with pytest.raises(VerificationError, match=r"output 0 .*1\.557.*0\.841"):
+        with pytest.raises(VerificationError, match=r"output 0 .*\n.*1\.557.*0\.841"):
             run([1.0])
     assert not checked()
+
+
+def test_the_message_is_short_and_says_how_large_a_difference_is_and_where(register):
+    register(out2in(sine_to_tangent))
+    pc.install(verify=True)
+    x, value = pt.dmatrix("x"), np.zeros((30, 30))
+    value[[2, 4], [9, 7]] = 0.5, 1.0
+    with pytest.raises(VerificationError) as caught:
+        function([x], pt.sin(x), name="wave")(value)
+    which, difference, _ = str(caught.value).splitlines()
+    assert "output 0 of wave" in which and "2 of 900 elements differ" in difference
+    assert "at [4, 7]" in difference and "a difference of 0.72" in difference
+
+
+@pytest.mark.parametrize("floats, passes", [(1, True), (1000, False)])
+def test_a_difference_is_judged_by_how_far_rounding_moves_stock(register, floats, passes):
+    @node_rewriter([pt.sin])
+    def round_otherwise(fgraph, node):
+        return in_force() and [pt.cos(node.inputs[0] * (1 + floats * 2.0**-52) - np.pi / 2)]
+
+    register(out2in(round_otherwise))
+    pc.install(verify=True)
+    run = function([x := pt.dvector("x")], pt.sin(x))
+    with contextlib.nullcontext() if passes else pytest.raises(VerificationError):
+        run(np.linspace(1e11, 2e11, 50))
+    assert checked() == passes
+
+
+@pytest.mark.client
+def test_a_gaussian_process_whose_matrix_is_nearly_singular_passes():
+    pm = pytest.importorskip("pymc")
+    x = np.sort(np.random.default_rng(0).uniform(0, 10, 200))
+    with pc.installed(verify=True), pm.Model():
+        cov = pm.HalfNormal("eta", 2) ** 2 * pm.gp.cov.Matern52(1, pm.Gamma("ell", 3, 2))
+        rate = pt.exp(pm.gp.Latent(cov_func=cov).prior("f", x[:, None]))
+        pm.Poisson("y", rate, observed=np.random.default_rng(1).poisson(np.exp(np.sin(x))))
+        quiet = {"progressbar": False, "compute_convergence_checks": False}
+        pm.sample(2, tune=2, chains=1, random_seed=0, compile_kwargs={"mode": "NUMBA"}, **quiet)
+        assert checked()
 
 
 def test_a_lost_error_is_caught(register):
