@@ -13,6 +13,8 @@ from pytensor_compat.upstream import lines
 Cholesky, CholeskySolve, SolveTriangular = map(
     lines.linalg_op, ("Cholesky", "CholeskySolve", "SolveTriangular")
 )
+#: Whether Numba's Cholesky puts a copy in Fortran's order. LAPACK rounds by another path then.
+FACTORS_COPY_BY_COLUMN = lines.LEGACY
 
 _REDUCTION = "scalar_op axis dtype acc_dtype upcast_discrete_output initial no_zeros_in_input"
 _GRAPH = (
@@ -61,6 +63,8 @@ def is_known(cls: type) -> bool:
 
     A later release may add a subclass or a property that changes what is computed.
     """
+    if cls.__module__ == "pytensor_compat.kernels.linalg.ops":
+        return True
     stock = next(base for base in cls.__mro__ if base.__module__.startswith("pytensor."))
     if (known := _KNOWN.get(stock.__name__)) is None:
         return False

@@ -9,7 +9,6 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import get_mode
 from pytensor.ifelse import ifelse
 from pytensor.scan.op import Scan
-from pytensor.tensor.linalg import pivot_to_permutation
 
 import pytensor_compat as pc
 from pytensor_compat.kernels.pieces import Library
@@ -37,7 +36,7 @@ BY_INTEGERS = {
     "a scan": lambda: loop(lambda row, at: pt.exp(row[at]).sum(), sequences=X, non_sequences=AT),
     "a branch": lambda: ifelse(X[0, 1] > 0, pt.exp(X[1][AT]).sum(), X[0, 0]),
     "a batch": lambda: in_a_batch(X, AT),
-    "pivots": lambda: pivot_to_permutation(AT),
+    "pivots": lambda: pt.linalg.lu_solve((X + np.eye(3), AT), X[0]),
     "sparse rows": lambda: sparse.get_item_list(sparse.csr_from_dense(X), AT).toarray(),
     "sparse pairs": lambda: sparse.get_item_2lists(sparse.csr_from_dense(X), AT, AT),
 }

@@ -241,7 +241,7 @@ def test_a_state_that_is_updated_in_place_is_not_copied_at_each_step(form):
     last, found = scan(IN_PLACE[form], rows, V)[-1], []
     for install in (lambda: None, pc.install):
         install()
-        run = function([V, rows], last, "NUMBA")
+        run = function([V, rows], [last[:20], last[-20:]], "NUMBA")
         call = functools.partial(run, state, np.tile([0, 1], (7, 1)))
         found.append((call(), peak(call)))
     (expected, stock), (result, ours) = found

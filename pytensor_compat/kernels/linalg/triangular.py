@@ -24,13 +24,17 @@ SMALL_SYSTEM = 256
 _RETURN = "br label %exit"
 
 
-def _workspace(emitter: Emitter, node: FrozenApply, value: Value, may_overwrite: bool) -> Array:
-    """A dense array with a value's elements, which becomes the result."""
+def workspace(
+    emitter: Emitter, node: FrozenApply, value: Value, may_overwrite: bool, for_rows: str = "C"
+) -> Array:
+    """A dense array with a value's elements, which becomes the result.
+
+    It is in Fortran's order, but for a value in C's, which gets the order ``for_rows``.
+    """
     array, dtype = as_array(emitter.code, value), type_in(node.type).dtype
     blas.require_support(dtype)
-    kind = Kind(
-        dtype, array.kind.ndim, "C" if array.kind.layout == "C" or array.kind.ndim == 1 else "F"
-    )
+    by_rows = array.kind.ndim == 1 or array.kind.layout == for_rows == "C"
+    kind = Kind(dtype, array.kind.ndim, "C" if by_rows else "F")
     return array if may_overwrite and array.kind == kind else copied(emitter, array, kind)
 
 
@@ -40,7 +44,7 @@ def _require(code: Function, lengths: Sequence[str], message: str, unless: str =
     code.fail_if(fails, code.module.error(np.linalg.LinAlgError, message))
 
 
-def _fill_with_nan(array: Array) -> None:
+def fill_with_nan(array: Array) -> None:
     nan = array.code.number(Kind(array.kind.dtype), np.nan)
     with positions(array.code, array.shape) as at:
         array.code.store(f"{array.kind.element} {nan}", array.place(at))
@@ -93,7 +97,8 @@ def _factor_plainly(lower: Array) -> None:
 def cholesky(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
     """As on stock, the factor of a matrix that is not positive definite is all NaN."""
     op = node.op.value.thing
-    result = _workspace(emitter, node, values[0], op.overwrite_a)
+    is_turned = numba_ops.FACTORS_COPY_BY_COLUMN and not op.overwrite_a
+    result = workspace(emitter, node, values[0], op.overwrite_a, "F" if is_turned else "C")
     size = smaller(emitter.code, *result.shape)
     _require(
         emitter.code, result.shape, numba_ops.NOT_SQUARE, emitter.code.let(f"icmp eq i64 {size}, 0")
@@ -108,7 +113,7 @@ def cholesky(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> li
         arguments = [blas.letter(code, "LU", is_lower), n, f"ptr {lower.data}", n, f"ptr {status}"]
         blas.call(code, "lapack.potrf", lower.kind.dtype, arguments)
         with code.when(code.let(f"icmp ne i32 {code.load('i32', status)}, 0"), _RETURN):
-            _fill_with_nan(lower)
+            fill_with_nan(lower)
         for by_column in (True, False):  # In the order of memory.
             with code.when(is_lower if by_column else negated(code, is_lower)):
                 with code.counting(n) as i:
@@ -152,7 +157,7 @@ def _solve(
         matrix = inner.take_elements(matrix, [n, n])
         with code.counting(n if checks else "0") as i:
             with code.when(code.let(f"fcmp oeq {matrix.read([i, i]).argument}, 0.0"), _RETURN):
-                _fill_with_nan(sides)
+                fill_with_nan(sides)
         work = product(code, [n, n, count])
         with code.when(code.let(f"icmp ule i64 {work}, {SMALL_SYSTEM}"), _RETURN):
             _substitute(matrix, sides, is_lower, is_unit)
@@ -172,7 +177,7 @@ def _solve(
 
 def _system(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> tuple[Array, Array]:
     code, matrix = emitter.code, as_array(emitter.code, values[0])
-    result = _workspace(emitter, node, values[1], node.op.value.thing.overwrite_b)
+    result = workspace(emitter, node, values[1], node.op.value.thing.overwrite_b)
     if matrix.kind.dtype != result.kind.dtype:
         matrix = copied(emitter, matrix, Kind(result.kind.dtype, 2, "C"))
     _require(code, (matrix.shape[0], result.shape[0]), numba_ops.NOT_CONFORMING)
