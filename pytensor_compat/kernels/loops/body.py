@@ -20,11 +20,19 @@ from hashlib import sha256
 
 import attrs
 import numpy as np
+import pytensor.scalar as ps
 from pytensor.scalar.basic import get_scalar_type
 
 from frozen_graph.nodes import FrozenApply, FrozenConstant, Node, type_of
 from frozen_graph.payload import Payload
+from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import data_payload, type_in, type_payload
+
+#: Scalar ops that cost less than a store and a load.
+_CHEAP = (
+    ps.Add, ps.Sub, ps.Mul, ps.Neg, ps.Sqr, ps.Abs, ps.Cast, ps.Switch, ps.Second, ps.Identity,
+    ps.LogicalComparison, ps.FixedLogicalComparison, ps.AND, ps.OR, ps.Invert,
+)  # fmt: skip
 
 
 @attrs.frozen
@@ -193,7 +201,7 @@ def positions(rank: int) -> list[Node]:
     return [position(axis) for axis in range(rank)]
 
 
-def lengths_of(sink: FrozenApply) -> Sequence[Node]:
+def lengths_of(sink: Node) -> Sequence[Node]:
     return sink.inputs[len(operands_of(sink)) :]
 
 
@@ -222,3 +230,10 @@ def arrays_among(op: Op, count: int) -> dict[int, int]:
         first = int(isinstance(op, Store))
         return {first: count - first - 1}
     return {0: 2, 1: 2} if isinstance(op, RowDot | ColumnDot) else {}
+
+
+def is_cheap(node: Node) -> bool:
+    """Whether computing a cell again costs less than storing and loading it."""
+    if isinstance(op := op_of(node), Compute):
+        return issubclass(class_of(op.op.value.thing), _CHEAP)
+    return op is not None and not isinstance(op, RowDot)

@@ -1,4 +1,4 @@
-"""The second pass: which sinks share a loop, and in what order all steps run.
+"""The third pass: which sinks share a loop, and in what order all steps run.
 
 A sink's *domain* is the lengths of its axes. Its *stage* is the most sinks of that domain that lie
 on any path to it, as a total does before the loop that divides by it. Sinks of one domain and one
@@ -43,22 +43,23 @@ class Order(NamedTuple):
     outputs: Sequence[Node]
 
 
-def _stages(nodes: Sequence[Node]) -> dict[Node, tuple[Domain, int]]:
-    equal, found = arrays.EqualLengths(), {}
+def depths_of(nodes: Sequence[Node]) -> tuple[dict[Node, dict[Domain, int]], dict[Node, Domain]]:
+    """For each node, the stages of each domain that lie behind it. And each sink's domain."""
+    equal = arrays.EqualLengths()
     for node in nodes:
         equal.note(node)
     depths: dict[Node, dict[Domain, int]] = {}
+    domains: dict[Node, Domain] = {}
     for node in nodes:
         depth, *others = sorted((depths[v] for v in node.inputs), key=len, reverse=True) or [{}]
         later = [(d, n) for own in others if own is not depth for d, n in own.items()]
         if later := [(d, n) for d, n in later if depth.get(d, 0) < n]:
             depth = {**depth, **dict(sorted(later, key=lambda pair: pair[1]))}
         if isinstance(op := op_of(node), body.Sink) and op.rank:
-            domain = tuple(map(equal.find, body.lengths_of(node)))  # type: ignore[arg-type]
-            found[node] = domain, depth.get(domain, 0)
+            domain = domains[node] = tuple(map(equal.find, body.lengths_of(node)))
             depth = {**depth, domain: depth.get(domain, 0) + 1}
         depths[node] = depth
-    return found
+    return depths, domains
 
 
 class _Scheduler:
@@ -71,7 +72,8 @@ class _Scheduler:
         self.nodes = ancestry(graph.outputs)
         self.number = {node: i for i, node in enumerate(self.nodes)}
         self.varying = frozenset(node for node, axes in body.axes_of(self.nodes).items() if axes)
-        self.stages = _stages(self.nodes)
+        depths, domains = depths_of(self.nodes)
+        self.stages = {sink: (domain, depths[sink][domain]) for sink, domain in domains.items()}
         self.waiting = {node: len({*node.inputs}) for node in self.nodes}
         self.clients: dict[Node, list[Node]] = defaultdict(list)
         self.memory: dict[Node, Node] = {}

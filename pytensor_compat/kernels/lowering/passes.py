@@ -26,6 +26,7 @@ from pytensor_compat.kernels.lowering import arithmetic, indexing, shapes
 from pytensor_compat.kernels.lowering.fuse import fused
 from pytensor_compat.kernels.lowering.stages import Plan, staged
 from pytensor_compat.kernels.lowering.unroll import Rule, opened, unrolled
+from pytensor_compat.kernels.lowering.unswitch import unswitched
 from pytensor_compat.kernels.pieces import Library
 from pytensor_compat.upstream import lines
 
@@ -74,5 +75,6 @@ def planned(graph: FrozenFunctionGraph, library: Library, thin: Collection[Node]
     graph = _shown("opening", opened(graph, library))
     rules = {node: _rule_for(node, library) for node in graph.nodes}
     cells = _shown("unrolling", unrolled(graph, library, thin, rules))
+    cells = _shown("unswitching", unswitched(cells))
     order = _shown("fusing", fused(cells, len(graph.outputs)))
     return _shown("staging", staged(order))

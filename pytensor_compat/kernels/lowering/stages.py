@@ -1,4 +1,4 @@
-"""The third pass: a body for each loop, and arrays for the cells that pass from one to another."""
+"""The fourth pass: a body for each loop, and arrays for the cells that pass from one to another."""
 
 from __future__ import annotations
 
@@ -7,23 +7,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import pytensor.scalar as ps
-
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, FrozenOutput, Node, type_of
 from frozen_graph.traversal import postorder
-from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.kernels.loops import body
 from pytensor_compat.kernels.loops.body import dtype_of, number_type, op_of, operands_of
 from pytensor_compat.kernels.lowering import arrays
 from pytensor_compat.kernels.lowering.cells import array_type
 from pytensor_compat.kernels.lowering.fuse import Domain, Group, Order, Single
-
-#: Scalar ops that cost less than a store and a load.
-_CHEAP = (
-    ps.Add, ps.Sub, ps.Mul, ps.Neg, ps.Sqr, ps.Abs, ps.Cast, ps.Switch, ps.Second, ps.Identity,
-    ps.LogicalComparison, ps.FixedLogicalComparison, ps.AND, ps.OR, ps.Invert,
-)  # fmt: skip
 
 
 class Stage(NamedTuple):
@@ -66,12 +57,6 @@ class Plan(NamedTuple):
             else str(step.node.op)
             for step in self.steps
         )
-
-
-def _is_cheap(node: Node) -> bool:
-    if isinstance(op := op_of(node), body.Compute):
-        return issubclass(class_of(op.op.value.thing), _CHEAP)
-    return op is not None and not isinstance(op, body.RowDot)
 
 
 def _is_read(node: Node) -> bool:
@@ -122,7 +107,7 @@ class _Stager:
 
         def is_dear(node: Node) -> bool:
             is_done = (domain, node) in self.stores or self.times[domain, node] > 1
-            return is_old(node) and (is_done or not _is_cheap(node))
+            return is_old(node) and (is_done or not body.is_cheap(node))
 
         def new_arrays(is_loaded: Callable[[Node], bool]) -> int:
             loaded = filter(is_loaded, self.cells(group.sinks, is_loaded))
