@@ -69,7 +69,7 @@ class Function:
         self._stack: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
-        self.block = "entry"
+        self.block, self.attributes = "entry", "nounwind"
         module.functions[name] = self
 
     def do(self, instruction: str) -> None:
@@ -219,5 +219,7 @@ class Function:
         self.do("ret void")
 
     def __str__(self) -> str:
-        head = f'define {self._returns} @"{self._name}"({", ".join(self.parameters)}) nounwind {{'
-        return "\n".join([head, "entry:", *self._stack, *self._lines, "}"])
+        head = f'define {self._returns} @"{self._name}"({", ".join(self.parameters)})'
+        return "\n".join(
+            [f"{head} {self.attributes} {{", "entry:", *self._stack, *self._lines, "}"]
+        )

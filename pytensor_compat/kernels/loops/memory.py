@@ -157,11 +157,15 @@ class Span(VectorArithmetic):
         instruction = f"shufflevector {term}, {others}, <{lanes} x i32> <{order}>"
         return Vector(number.kind, self.code.let(instruction))
 
-    def across(self, number: Number, combine: Combine) -> Number:
-        """All lanes combined, by halves."""
+    def folded(self, number: Number, combine: Combine, lanes: int) -> Number:
+        """With its halves combined, until so many lanes are left."""
         span = self
-        while span.lanes > 1:
+        while span.lanes > lanes:
             half = span.narrower(span.lanes // 2)
             halves = [span.part(number, start, half.lanes) for start in (0, half.lanes)]
             span, number = half, combined(half, combine, *halves)
-        return span.in_lane(number, 0)
+        return number
+
+    def across(self, number: Number, combine: Combine) -> Number:
+        """All lanes combined."""
+        return self.narrower(1).in_lane(self.folded(number, combine, 1), 0)

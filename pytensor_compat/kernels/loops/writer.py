@@ -35,6 +35,8 @@ class Writer:
         self.loop, self.library, self.accesses = loop, library, loop.accesses()
         self.code = code = Function(Module(), SELF, ["ptr %error"])
         self.axis, self.width = loop.nest[-1][-1], min(loop.lanes, numba_runtime.lanes())
+        if loop.lanes > 1:  # Or half of the registers that are spilled straddle two cache lines.
+            code.attributes += " alignstack(64)"
         self.sinks = [sink for sink in loop.body.outputs if isinstance(sink, FrozenApply)]
         self.numbers: dict[Node, Number] = {}
         self.arrays: dict[Node, Elements] = {}
@@ -79,6 +81,9 @@ class Writer:
 
     def _span(self, count: str = "") -> Span:
         return Span(self.code, self.library, self.loop.lanes, count)
+
+    def _register(self) -> Span:
+        return Span(self.code, self.library, self.width)
 
     def _given(self, nodes: Sequence[Node]) -> list[Number]:
         return [self.numbers[node] for node in nodes]
@@ -226,12 +231,12 @@ class Writer:
             with self._totalling_columns(sink):
                 yield
             return
-        combine, dtype, span = _combine_of(sink), dtype_of(sink.inputs[0]), self._span()
+        combine, dtype, span = _combine_of(sink), dtype_of(sink.inputs[0]), self._register()
         assert combine is not None
         self.totals[sink] = slot = span.put(span.constant(dtype, combine.start_in(dtype)))
         outer = dict(self.numbers)
         yield
-        span = self._span()
+        span = self._register()
         total = span.across(span.get(dtype, slot), combine)
         if isinstance(op_of(sink), body.Total):
             self.code.store(total.argument, f"%y{self.sinks.index(sink)}")
@@ -242,11 +247,15 @@ class Writer:
     def _add_to_totals(self, span: Span, sink: Node) -> None:
         combine, number = _combine_of(sink), span.as_value(self.numbers[sink.inputs[0]])
         assert combine is not None
-        before = span.get(number.kind.dtype, self.totals[sink])
-        after = elements.combined(span, combine, before, number)
+        dtype, register = number.kind.dtype, self._register()
         if not span.is_whole:
-            after = Vector(after.kind, span.masked(span.term(after), span.term(before)).operand)
-        span.put(after, self.totals[sink])
+            start = span.term(span.constant(dtype, combine.start_in(dtype)))
+            number = Vector(number.kind, span.masked(span.term(number), start).operand)
+        before, number = (
+            register.get(dtype, self.totals[sink]),
+            span.folded(number, combine, self.width),
+        )
+        register.put(elements.combined(register, combine, before, number), self.totals[sink])
 
     def _column_total(self, sink: FrozenApply, column: str, k: int) -> str:
         """The address of one register of totals, for a column and one of the vectors."""
@@ -264,13 +273,13 @@ class Writer:
         size = product(code, [count, str(len(vectors) * self.width)])
         self.totals[sink] = code.let(f"alloca {target.kind.element}, i64 {size}, align 64")
         with code.counting(count, unrolled=False) as column:
-            register = self._span().narrower(self.width)
+            register = self._register()
             for k in range(len(vectors)):
                 zero = register.constant(target.kind.dtype, 0)
                 register.put(zero, self._column_total(sink, column, k))
         yield
         with code.counting(count, unrolled=False) as column:
-            register, combine = self._span().narrower(self.width), Combine(describe(add).payload, 0)
+            register, combine = self._register(), Combine(describe(add).payload, 0)
             for k in range(len(vectors)):
                 total = register.get(target.kind.dtype, self._column_total(sink, column, k))
                 at = [Number(INDEX, column), Number(INDEX, str(k))][:: -1 if op.axis else 1]
