@@ -49,8 +49,9 @@ def _row(records: Sequence[Record]) -> _Row:
         steps = [s for s in record.steps if s.reason and s.stage != "pieces" and not s.is_pending]
         # The first miss is the cause of those that follow. A bypass has a cause of its own.
         first_miss = [step for step in steps if step.outcome == MISS][:1]
-        for step in (*first_miss, *(step for step in steps if step.outcome == BYPASS)):
-            reason = step.reason if step.outcome == MISS else step.in_words()
+        others = (step for step in steps if step.outcome == BYPASS or step.stage == "data")
+        for step in (*first_miss, *others):
+            reason = step.in_words() if step.outcome == BYPASS else step.reason
             purposes.setdefault(reason, {})[record.origin.purpose] = None
             advice[step.advice] = None
     named = {reason: ", ".join(filter(None, own)) for reason, own in purposes.items()}
@@ -58,7 +59,8 @@ def _row(records: Sequence[Record]) -> _Row:
         f"{reason} ({own})" if own and len(named) > 1 else reason for reason, own in named.items()
     ]
     totals, origin = Totals().plus(records), records[0].origin
-    if why and (pieces := totals.pieces_reused + totals.pieces_made):
+    is_anew = totals.verdicts[report.PARTLY] or totals.verdicts[report.ANEW]
+    if is_anew and (pieces := totals.pieces_reused + totals.pieces_made):
         why.append(f"reused {totals.pieces_reused} of {pieces} pieces of machine code")
     call = origin.call or records[0].title
     return _Row(origin.place, call, summary(totals), why, list(filter(None, advice)))

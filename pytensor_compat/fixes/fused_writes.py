@@ -1,7 +1,7 @@
-"""Before 3.4, the pass that fuses indexed reads and writes into a loop takes on too much.
+"""Before 3.4, the pass that fuses indexed writes into a loop takes on too much.
 
 All writes by one index become sets or increments, as the first one is. An increment that is to
-count a repeated index once counts it each time. And 3.0 drops the bounds of a slice.
+count a repeated index once counts it each time.
 """
 
 from __future__ import annotations
@@ -22,9 +22,6 @@ def _has_siblings(write: Apply) -> bool:
 
 def _is_safe(node: Apply) -> bool:
     op = node.op
-    entries = getattr(op, "idx_list", ())
-    if any(isinstance(entry, slice) and entry != slice(None) for entry in entries):
-        return False
     if getattr(op, "set_instead_of_inc", False):
         return not _has_siblings(node)
     return not getattr(op, "ignore_duplicates", False)

@@ -146,6 +146,16 @@ def _pushed_out_states() -> Iterator[Patch]:
     yield Patch(lines.SCAN_PUSH_OUT_NON_SEQ, "fn", of_plain_outputs_only, "it drops a state's row")
 
 
+def _lost_bounds() -> Iterator[Patch]:
+    from pytensor_compat.fixes import lost_bounds as fix
+    from pytensor_compat.upstream import lines
+
+    home, why = "pytensor.tensor.rewriting.subtensor", "it hides an index that is out of range"
+    yield Patch(f"{home}:bool_idx_to_nonzero", "fn", fix.with_masks_checked, why)
+    if lines.MERGE_INDEX is not None:
+        yield Patch(lines.MERGE_INDEX, "fn", fix.within_slices_only, why)
+
+
 def _fused_writes() -> Iterator[Patch]:
     from pytensor_compat.fixes.fused_writes import of_safe_nodes_only
     from pytensor_compat.upstream import lines
@@ -281,6 +291,7 @@ FEATURES = (
     Feature(gates.EXACT_CONSTANTS, _exact_constants),
     Feature(gates.PUSHED_OUT_SUMS, _pushed_out_sums),
     Feature(gates.PUSHED_OUT_STATES, _pushed_out_states),
+    Feature(gates.LOST_BOUNDS, _lost_bounds),
     Feature(gates.FUSED_WRITES, _fused_writes),
     Feature(gates.SAMPLERS, loads=("fixes.numba_samplers",)),
     Feature(gates.OLD_REWRITES, _old_rewrites),

@@ -26,6 +26,7 @@ BLOCKWISE_SHAPES = Gate(
 )
 PUSHED_OUT_SUMS = Gate("fix: sums pushed out of a Scan")
 PUSHED_OUT_STATES = Gate("fix: states pushed out of a Scan")
+LOST_BOUNDS = Gate("fix: bounds of slices and masks")
 FUSED_WRITES = Gate("fix: writes fused into a loop")
 SAMPLERS = Gate("fix: Numba's samplers", after=COMPILES)
 OLD_REWRITES = Gate("fix: roots of squares, and logs of softmax")

@@ -109,6 +109,7 @@ SCAN_PUSH_OUT_NON_SEQ = _find(
     "pytensor.scan.rewriting.push_out:scan_push_out_non_seq",
     "pytensor.scan.rewriting:scan_push_out_non_seq",
 )
+MERGE_INDEX = _find("pytensor.tensor.rewriting.subtensor:local_subtensor_merge_integer")
 #: The pass that fuses indexed reads and writes into a loop, on the lines where it is faulty.
 FAULTY_FUSER = _RELEASE < (3, 4) and _find(
     "pytensor.tensor.rewriting.fused_elemwise:FuseElemwise",

@@ -148,3 +148,11 @@ def test_a_step_counts_its_pieces_and_gives_advice():
     pieces = steps["pieces"]
     assert pieces.reason == f"{pieces.reused} of {pieces.reused + pieces.made} reused"
     assert "--cache" in steps["kernel"].advice
+
+
+def test_work_on_the_data_is_told_and_is_no_miss():
+    for _ in range(2):
+        compiled(x := pt.dvector("x"), pt.exp(x))
+    pc.explain()[-1].steps.append(report.Step("data", "prepared", "90 rows became 3"))
+    *_, call, why = str(explanation.Report(pc.explain()[-1:])).splitlines()
+    assert "reused 1 of 1" in call and why == "    90 rows became 3"

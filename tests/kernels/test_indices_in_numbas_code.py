@@ -81,7 +81,6 @@ def test_a_mask_of_another_length(form, left_to_numba):
     compare(MASK, BY_MASKS[form](), [True, False, True], wrong, mode)
 
 
-@pytest.mark.xfail(strict=True, reason="PyTensor's rewrite of a mask to positions drops its length")
 @pytest.mark.parametrize("form", quick(BY_MASKS, "a read"))
 def test_a_mask_of_another_length_after_stocks_rewrite(form):
     compare(MASK, BY_MASKS[form](), [True, False, True], [[True, False], [True, False] * 2])

@@ -117,7 +117,7 @@ def hard_to_cache(folder, seed):
         results, [scipy.special.psi(3 * data).sum(), 2, np.random.default_rng(1).normal()]
     )
     generated = "pytensor.link.numba.dispatch" in sys.modules
-    print(json.dumps([last_steps()["kernel"], len(compiles.buffer), generated]))
+    print(json.dumps([last_steps()["kernel"][:3], len(compiles.buffer), generated]))
 
 
 def test_numba_and_scipy_import_as_usual_after_their_extensions_were_loaded_alone():
