@@ -12,6 +12,7 @@ from .notebook import unload_ipython_extension as unload_ipython_extension
 from .ops.dropins import Blockwise as Blockwise
 from .ops.dropins import OpFromGraph as OpFromGraph
 from .ops.dropins import Scan as Scan
+from .profiler import profile as profile
 from .shim.switch import install as install
 from .shim.switch import installed as installed
 from .shim.switch import uninstall as uninstall

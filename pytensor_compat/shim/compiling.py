@@ -78,6 +78,9 @@ def create(stock: Callable[..., Function]) -> Callable[..., Function]:
         if is_outermost:
             calls.note_graph(maker.fgraph, record.origin)
             calls.note_arguments(maker.fgraph, function.input_storage)
+        if maker.profile and maker.profile.flag_time_thunks and options.reuse:
+            if stats := gates.PROFILES.load("pytensor_compat.profiling.stats"):
+                stats.time_steps(function.vm)
         for node in maker.fgraph.apply_nodes if lines.REWRITES_WHILE_LINKING else ():
             holding.show_compiled_graph(node.op)
         # 2.38 names an unnamed function after the file and line that compiled it.

@@ -321,4 +321,5 @@ FEATURES = (
     Feature(
         gates.NUTPIE, _nutpie, "nutpie.compile_pymc", "reuse", loads=("kernels.nutpie_callbacks",)
     ),
+    Feature(gates.PROFILES, option="reuse", loads=("profiling.stats", "profiling.subjects")),
 )

@@ -52,6 +52,7 @@ PYMC = Gate("fewer garbage collections in PyMC", after=COMPILES)
 
 KERNELS = Gate("kernels", numba_needs.to_run, after=KEYS)
 NUTPIE = Gate("nutpie", nutpie_protocol.is_tested, after=KERNELS)
+PROFILES = Gate("profiles", after=KERNELS)
 
 DIAGNOSIS = Gate("names in errors", after=COMPILES)
 NUTPIE_DIAGNOSIS = Gate("why nutpie stopped", after=DIAGNOSIS)
