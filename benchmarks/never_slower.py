@@ -15,8 +15,9 @@ import pytensor
 import pytensor.tensor as pt
 
 import pytensor_compat as pc
+from benchmarks.callbacks import per_call
 from benchmarks.likelihoods import AVX2
-from benchmarks.measuring import heading, per_call
+from benchmarks.measuring import heading
 from pytensor_compat.kernels.data import merges_rows
 
 LEAST, GROUPS = 0.95, 30
@@ -104,12 +105,17 @@ def _call(inputs: list[Any], outputs: Any, side: str) -> Callable[..., Any]:
         return pytensor.function(inputs, outputs, "NUMBA").vm.jit_fn
 
 
+def _repeat(call: Callable[[], Any], count: int) -> None:
+    for _ in range(count):
+        call()
+
+
 def _ratio(name: str, calls: dict[str, Callable[[], Any]]) -> tuple[str, float]:
     with pc.installed():
         ours = calls["ours"]()
     for found, right in zip(ours, calls["stock"](), strict=True):
         np.testing.assert_allclose(found, right, rtol=1e-5, atol=1e-8, err_msg=name)
-    row = per_call(repeats=8, **calls)
+    row = per_call({side: functools.partial(_repeat, call) for side, call in calls.items()}, 6)
     return name, row["stock"] / row["ours"]
 
 
@@ -120,7 +126,8 @@ def graphs(names: list[str], sizes: list[int]) -> Iterator[list[tuple[str, float
         functions = {side: _call(inputs, outputs, side) for side in ("stock", "ours")}
         row = []
         for rows in sizes:
-            given = [np.asarray(values_for(rows)[v]()) for v in inputs]
+            draws = values_for(rows)
+            given = [np.asarray(draws[v]()) for v in inputs]
             calls = {side: functools.partial(f, *given) for side, f in functions.items()}
             row.append(_ratio(f"{name}, {rows:,} rows", calls))
         yield row
