@@ -172,6 +172,12 @@ def lanes() -> int:
     return 1
 
 
+def converts_wide_integers() -> bool:
+    """Whether one instruction turns a vector of 64-bit integers into doubles."""
+    features = processor()["CPU features"].split(",")
+    return "+avx512dq" in features or "+avx2" not in features
+
+
 def target_machine(effort: int) -> llvm.TargetMachine:
     triple, name, features = processor().values()
     target = llvm.Target.from_triple(triple)

@@ -54,6 +54,12 @@ def out_of_bounds(code: Function) -> str:
 
 def checked_index(code: Function, index: str, size: str, is_signed: bool = True) -> str:
     """An index counted from the start. One that is out of range raises."""
-    index = from_the_end(code, index, size) if is_signed else index
-    code.fail_if(code.let(f"icmp uge i64 {index}, {size}"), out_of_bounds(code))
-    return index
+    if not is_signed or index.isdecimal():
+        code.fail_if(code.let(f"icmp uge i64 {index}, {size}"), out_of_bounds(code))
+        return index
+    code.store(f"i64 {index}", found := code.alloca("i64"))
+    with code.when(code.expect(code.let(f"icmp uge i64 {index}, {size}"), False)):
+        wrapped = code.let(f"add i64 {index}, {size}")
+        code.fail_if(code.let(f"icmp uge i64 {wrapped}, {size}"), out_of_bounds(code))
+        code.store(f"i64 {wrapped}", found)
+    return code.load("i64", found)

@@ -237,3 +237,8 @@ def is_cheap(node: Node) -> bool:
     if isinstance(op := op_of(node), Compute):
         return issubclass(class_of(op.op.value.thing), _CHEAP)
     return op is not None and not isinstance(op, RowDot)
+
+
+def combine_of(sink: Node) -> Combine | None:
+    op = op_of(sink)
+    return op.combine if isinstance(op, Store | Total) else None

@@ -13,6 +13,7 @@ from pytensor_compat.kernels.loops import body
 from pytensor_compat.kernels.loops.body import Combine, dtype_of, op_of
 from pytensor_compat.kernels.scalars import Arithmetic
 from pytensor_compat.kernels.vectors.lanes import Vector, VectorArithmetic
+from pytensor_compat.kernels.vectors.terms import Term, Vectors
 
 
 def combined(arithmetic: Arithmetic, op: Combine, total: Number, number: Number) -> Number:
@@ -24,14 +25,26 @@ def combined(arithmetic: Arithmetic, op: Combine, total: Number, number: Number)
 
 
 def _checked_lanes(arithmetic: VectorArithmetic, index: Number, length: Number) -> Vector:
-    code, given, limit = arithmetic.code, arithmetic.term(index), arithmetic.term(length)
+    """One test serves if all are in range, and none counts from the end."""
+    code, given = arithmetic.code, arithmetic.term(index)
     is_signed = index.kind.dtype.startswith("int")
     if given.element != INDEX.element:
         given = given.converted("sext" if is_signed else "zext", INDEX.element)
-    found = (given < 0).choose(given + limit, given) if is_signed else given
-    outside = found.vectors.let("i1", f"icmp uge {found}, {limit.operand}")
-    code.fail_if(outside.any(), out_of_bounds(code))
-    return Vector(INDEX, found.operand)
+    found = arithmetic.on_stack(given)
+
+    def any_outside(indices: Term) -> str:
+        return (indices | (indices.vectors.spread(INDEX.element, last) - indices)).any_negative()
+
+    last = code.let(f"sub i64 {length.operand}, 1")
+    with code.when(code.expect(any_outside(given), False)):
+        own = Term(Vectors(code, given.vectors.lanes), given.element, given.operand)
+        if is_signed:
+            own = (own < 0).choose(own + own.vectors.spread(INDEX.element, length.operand), own)
+        code.fail_if(any_outside(own), out_of_bounds(code))
+        code.do(f"store {own}, ptr {found}, align 1")
+    return Vector(
+        INDEX, arithmetic.from_stack(INDEX.element, found) if is_signed else given.operand
+    )
 
 
 def _if_equal(arithmetic: Arithmetic, given: Sequence[Number]) -> Number:

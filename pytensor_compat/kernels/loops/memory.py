@@ -140,12 +140,17 @@ class Span(VectorArithmetic):
     def store_run(
         self, number: Number, array: Elements, indices: Sequence[Number], combine: Combine | None
     ) -> None:
-        """A whole vector of elements that follow each other in memory."""
+        """Elements that follow each other in memory."""
         if combine:
             number = combined(self, combine, self.load_run(array, indices), number)
         address = array.address(self.code, [index.operand for index in indices])
         term = self.term(self.cast(number, array.kind.dtype))
-        self.code.do(f"store {term}, ptr {address}, align 1")
+        if self.is_whole:
+            return self.code.do(f"store {term}, ptr {address}, align 1")
+        callee = f"llvm.masked.store.{self.vectors.name(term.element)}.p0"
+        types = [self.vectors.type(term.element), "ptr", "i32", self.vectors.type("i1")]
+        self.code.module.declare(callee, "void", types)
+        self.code.do(f"call void @{callee}({term}, ptr {address}, i32 1, {self.mask()})")
 
     def narrower(self, lanes: int) -> Span:
         return Span(self.code, self.library, lanes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -129,9 +130,8 @@ class Loop(NamedTuple):
 def ordered(loop: Loop) -> Loop:
     """With that axis innermost along which most of its arrays are contiguous."""
     accesses = loop.accesses()
-    # Of two writes to one element, the later must stay the later.
-    is_free = not any(accesses[sink].jumps for sink in loop.body.outputs if sink in accesses)
-    if not is_free or numba_runtime.lanes() == 1:
+    # Of two writes to one element the later must stay so, and an index is checked once for a row.
+    if any(access.jumps for access in accesses.values()) or numba_runtime.lanes() == 1:
         return loop
     wide = [a for a in accesses.values() if len({*a.follows, None}) > 2]
 
@@ -162,10 +162,11 @@ def collapsed(loop: Loop) -> Loop:
     return loop._replace(nest=tuple(nest))
 
 
-def vectorised(loop: Loop, library: Library, registers: int) -> Loop:
-    """With lanes, if it has a vector function or a product, or is one run of vector arithmetic.
+def vectorised(loop: Loop, library: Library, has_small_arrays: bool) -> Loop:
+    """With lanes, if it has a vector function or a product, or is vector arithmetic on runs.
 
-    Any other loop is bound by its reads and writes, and is left to LLVM's own vectoriser.
+    Ending each row with a partial vector costs more than a little arithmetic gains. So a nest of
+    that is left to LLVM's own vectoriser, unless it has a maximum, which that does not take.
     """
     lanes, nodes, axis = numba_runtime.lanes(), loop.body.nodes, loop.nest[-1][-1]
     dtypes = [body.dtype_of(value) for node in nodes for value in node.outputs]
@@ -174,16 +175,18 @@ def vectorised(loop: Loop, library: Library, registers: int) -> Loop:
     step, axes = VectorArithmetic.rehearsal(library), body.axes_of(ancestry(loop.body.outputs))
     for node in nodes:
         if isinstance(op := op_of(node), body.Compute) and axis in axes[node]:
-            step.rehearse(
-                op.op, *(list(map(body.dtype_of, s)) for s in (node.inputs, node.outputs))
-            )
+            dtypes_of = (list(map(body.dtype_of, own)) for own in (node.inputs, node.outputs))
+            step.rehearse(op.op, *dtypes_of)
     has_products = any(isinstance(op_of(node), body.RowDot | body.ColumnDot) for node in nodes)
     moving = [access for access in loop.accesses().values() if access.moves_along(axis)]
-    is_dense = 2 * sum(access.is_contiguous(axis) for access in moving) >= len(moving)
-    is_plain = len(loop.nest) == 1 and is_dense and not step.has_scalar_ops
-    if step.has_complex or not (step.has_functions or has_products or is_plain):
+    runs, is_nest = sum(access.is_contiguous(axis) for access in moving), len(loop.nest) > 1
+    combines = filter(None, map(body.combine_of, loop.body.outputs))
+    suits = not is_nest or any(math.isinf(combine.start) for combine in combines)
+    is_plain = suits and 2 * runs > len(moving) and not step.has_scalar_ops
+    is_dear = step.has_functions or has_products
+    if step.has_complex or not (is_dear or is_plain):
         return loop
-    registers = registers if len(loop.nest) == 1 else min(registers, 2)
+    registers = 1 if has_small_arrays else 1 + is_dear if is_nest else _MOST_REGISTERS
     while registers > 1 and registers * len(nodes) > _MOST_NODES:
         registers //= 2
     return loop._replace(lanes=lanes * registers)
@@ -191,6 +194,6 @@ def vectorised(loop: Loop, library: Library, registers: int) -> Loop:
 
 def scheduled(loop: Loop, library: Library, has_small_arrays: bool) -> Loop:
     """All passes, in order. The arrays of an inner graph are mostly small."""
-    loop = vectorised(collapsed(ordered(loop)), library, 1 if has_small_arrays else _MOST_REGISTERS)
+    loop = vectorised(collapsed(ordered(loop)), library, has_small_arrays)
     logging.getLogger("pytensor_compat.passes").debug("after scheduling:\n%s", loop)
     return loop

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pytensor.scalar.basic import add
 
 from frozen_graph.nodes import FrozenApply, Node
+from frozen_graph.traversal import ancestry
 from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.payloads import data_in
 from pytensor_compat.kernels.llvm.assembly import SELF, Function, Module
@@ -37,6 +38,7 @@ class Writer:
         self.axis, self.width = loop.nest[-1][-1], min(loop.lanes, numba_runtime.lanes())
         if loop.lanes > 1:  # Or half of the registers that are spilled straddle two cache lines.
             code.attributes += " alignstack(64)"
+        self.axes = body.axes_of(ancestry(loop.body.outputs))
         self.sinks = [sink for sink in loop.body.outputs if isinstance(sink, FrozenApply)]
         self.numbers: dict[Node, Number] = {}
         self.arrays: dict[Node, Elements] = {}
@@ -74,6 +76,11 @@ class Writer:
                 self.numbers[body.position(level[-1])] = (Counter if lanes > 1 else Number)(
                     INDEX, i
                 )
+                if level != loop.nest[-1]:
+                    entered = {axis for own in loop.nest[: depth + 1] for axis in own}
+                    for node in loop.body.nodes:
+                        if self.axes[node] and self.axes[node] <= entered:
+                            self._evaluate(self._span(), node)
             rest = code.let(f"sub i64 {length}, {i}")
             self._step(code.call("llvm.umin.i64", f"i64 {rest}", f"i64 {lanes}", returns="i64"))
         code.end()
@@ -82,8 +89,9 @@ class Writer:
     def _span(self, count: str = "") -> Span:
         return Span(self.code, self.library, self.loop.lanes, count)
 
-    def _register(self) -> Span:
-        return Span(self.code, self.library, self.width)
+    def _register(self, dtype: str = "float64") -> Span:
+        lanes = min(self.loop.lanes, max(self.width * 8 // Kind(dtype).itemsize, 1))
+        return Span(self.code, self.library, lanes)
 
     def _given(self, nodes: Sequence[Node]) -> list[Number]:
         return [self.numbers[node] for node in nodes]
@@ -117,15 +125,18 @@ class Writer:
         self._whole_or_partial(count, read)
         self.numbers |= {value: span.get(dtype_of(value), slot) for value, slot in slots.items()}
         for node in nodes:
-            if isinstance(op_of(node), body.Position | body.Sink) or node.outputs[0] in slots:
-                continue
-            if node in self.accesses:
-                found = self._read(span, node)
-            else:
-                given = [span.as_value(number) for number in self._given(node.inputs)]
-                found = elements.computed(span, node, given)
-            self.numbers.update(zip(node.outputs, found, strict=True))
+            self._evaluate(span, node)
         self._whole_or_partial(count, self._write)
+
+    def _evaluate(self, span: Span, node: FrozenApply) -> None:
+        if isinstance(op_of(node), body.Sink) or node.outputs[0] in self.numbers:
+            return
+        if node in self.accesses:
+            found = self._read(span, node)
+        else:
+            given = [span.as_value(number) for number in self._given(node.inputs)]
+            found = elements.computed(span, node, given)
+        self.numbers.update(zip(node.outputs, found, strict=True))
 
     def _load(self, span: Span, node: FrozenApply, indices: Sequence[Number]) -> Number:
         array = self.arrays[node.inputs[0]]
@@ -164,11 +175,9 @@ class Writer:
                 self._add_to_totals(span, sink)
             elif isinstance(op, body.Store):
                 number, array, indices = self._stored(span, sink)
-                if (
-                    span.is_whole
-                    and span.lanes > 1
-                    and self.accesses[sink].is_contiguous(self.axis)
-                ):
+                # The next read of a total would wait long for a masked store.
+                is_run = span.lanes > 1 and self.accesses[sink].is_contiguous(self.axis)
+                if is_run and (span.is_whole or not op.combine):
                     span.store_run(number, array, indices, op.combine)
                 else:
                     may_run = span.is_whole and op.combine and Counter not in map(type, indices)
@@ -185,7 +194,7 @@ class Writer:
         """Store lane by lane. Sums into one element would each wait for the one before, so a
         register whose ``indices`` are all alike, as in sorted groups, is added up first."""
         code, register = self.code, span.narrower(self.width)
-        stores = [(*self._stored(span, sink), _combine_of(sink)) for sink in sinks]
+        stores = [(*self._stored(span, sink), body.combine_of(sink)) for sink in sinks]
 
         def each(*lanes: int | str) -> None:
             for lane in lanes:
@@ -231,12 +240,16 @@ class Writer:
             with self._totalling_columns(sink):
                 yield
             return
-        combine, dtype, span = _combine_of(sink), dtype_of(sink.inputs[0]), self._register()
+        combine, dtype, span = (
+            body.combine_of(sink),
+            dtype_of(sink.inputs[0]),
+            self._register(dtype_of(sink.inputs[0])),
+        )
         assert combine is not None
         self.totals[sink] = slot = span.put(span.constant(dtype, combine.start_in(dtype)))
         outer = dict(self.numbers)
         yield
-        span = self._register()
+        span = self._register(dtype)
         total = span.across(span.get(dtype, slot), combine)
         if isinstance(op_of(sink), body.Total):
             self.code.store(total.argument, f"%y{self.sinks.index(sink)}")
@@ -245,15 +258,15 @@ class Writer:
             span.store_one(total, self.arrays[array], [outer[i] for i in indices], combine)
 
     def _add_to_totals(self, span: Span, sink: Node) -> None:
-        combine, number = _combine_of(sink), span.as_value(self.numbers[sink.inputs[0]])
+        combine, number = body.combine_of(sink), span.as_value(self.numbers[sink.inputs[0]])
         assert combine is not None
-        dtype, register = number.kind.dtype, self._register()
+        dtype, register = number.kind.dtype, self._register(number.kind.dtype)
         if not span.is_whole:
             start = span.term(span.constant(dtype, combine.start_in(dtype)))
             number = Vector(number.kind, span.masked(span.term(number), start).operand)
         before, number = (
             register.get(dtype, self.totals[sink]),
-            span.folded(number, combine, self.width),
+            span.folded(number, combine, register.lanes),
         )
         register.put(elements.combined(register, combine, before, number), self.totals[sink])
 
@@ -297,8 +310,3 @@ class Writer:
                 total = self._column_total(sink, column.operand, k)
                 for pair in zip(parts, weights, strict=True):
                     register.add_product(total, *pair)
-
-
-def _combine_of(sink: Node) -> Combine | None:
-    op = op_of(sink)
-    return op.combine if isinstance(op, body.Store | body.Total) else None

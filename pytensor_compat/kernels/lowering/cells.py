@@ -94,6 +94,8 @@ class Cells:
         self.fallible: dict[Node, Sequence[Node]] = {}
         #: For a sum into an array by indices, that array and the stores so far.
         self.sums: dict[Node, tuple[Node, list[Node]]] = {}
+        #: The length that each slice has given, by the length that it cut.
+        self.slices: dict[object, Node] = {}
         self._varying: set[Node] = set(body.positions(32))
         self._computed: set[Node] = set()
         self._checked_against: dict[Node, frozenset[Node]] = {}
@@ -223,6 +225,9 @@ class Cells:
         own = [i if isinstance(n, int) else 0 for n, i in pairs]
         if all(isinstance(i, int) for i in own):
             cell = tensor.cells[tuple(own)]
+            if isinstance(op_of(cell), body.Checked) and moved == body.positions(len(moved)):
+                if not self._computed.intersection(cell.inputs):
+                    return cell  # A row's index is checked where the row starts.
             if is_in_place or cell not in self._computed:
                 return cell if is_in_place else self._moved(cell, moved)
         elif is_in_place and rank and not tensor.is_stored:

@@ -54,16 +54,25 @@ def _parts(entry: Any) -> Iterator[Node | None]:
     yield from (entry.start, entry.stop, entry.step) if isinstance(entry, slice) else [entry]
 
 
-def _window(cells: Unroller, array: Node, entries: Sequence[Any], ndim: int) -> Tensor:
-    """A view by integers and slices."""
-    bounds = [integer(cells, part) for entry in entries for part in _parts(entry) if part]
-    pattern = tuple(
-        tuple(part and 1 for part in _parts(e)) if isinstance(e, slice) else 1 for e in entries
+def _window(cells: Unroller, tensor: Tensor, entries: Sequence[Any]) -> Tensor:
+    """A view by integers and slices. One slice of equal lengths gives equal lengths."""
+    entries = [*entries, *[_WHOLE] * (len(tensor.shape) - len(entries))]
+    parts = [[part and integer(cells, part) for part in _parts(entry)] for entry in entries]
+    pattern = tuple(tuple(part and 1 for part in own) if own[1:] else 1 for own in parts)
+    cuts = [(length, own) for length, own in zip(tensor.shape, parts, strict=True) if own[1:]]
+    bounds, type_ = (
+        (part for own in parts for part in own if part),
+        array_type(tensor.dtype, len(cuts)),
     )
-    ndim -= pattern.count(1)
-    view = arrays.Window(pattern)([array, *bounds], array_type(dtype_of(array), ndim))  # type: ignore[arg-type]
-    cells.roots[view] = None
-    return cells.stored(view, [None] * ndim)
+    cells.roots[view := arrays.Window(pattern)([tensor.array, *bounds], type_)] = None  # type: ignore[arg-type]
+    lengths = []
+    for axis, (length, own) in enumerate(cuts):
+        if any(own):
+            new = arrays.Length(axis)([view], body.INDEX_TYPE)
+            known = cells.slices.setdefault((cells.equal.find(as_node(length)), *own), new)
+            length = cells.same([new, known], _NOT_BROADCASTABLE)
+        lengths.append(length)
+    return cells.stored(view, [None] * len(cuts), lengths)
 
 
 def _of_short_axes(
@@ -99,7 +108,15 @@ def _of_short_axes(
 
 def subtensor(cells: Unroller, node: FrozenApply) -> list[Tensor]:
     tensor, entries = cells.of(node.inputs[0]), node.op.value.thing.idx_list
-    index, shape = _of_short_axes(cells, tensor, _filled_in(entries, node.inputs[1:]))
+    try:
+        index, shape = _of_short_axes(
+            cells, tensor, entries := _filled_in(entries, node.inputs[1:])
+        )
+    except Declined:
+        if not short_of(declared(node)):
+            raise
+        view = _window(cells, tensor, entries)
+        return [cells.stored(view.array, short_of(declared(node)), view.shape)]
     if not shape and not tensor.is_stored:
         return [cells.tensor([], lambda _: tensor.cells[index].item())]
     return [_as_declared(cells, node, cells.view(node, shape, tensor.cells[index]))]
@@ -204,13 +221,11 @@ def update(cells: Unroller, node: FrozenApply) -> list[Tensor]:
                 part[where] = _updated_cell(cells, part[where], new, op.set_instead_of_inc)
             whole = [n if isinstance(n, int) else next(lengths) for n in tensor.shape]
             return [Tensor(whole, found, cells.filled)]
-    ndim = len(tensor.shape) - sum(not isinstance(entry, slice) for entry in entries)
-    is_exact = had_static_shape(node.inputs[1]) and len(values.shape) <= ndim
-    if values.is_stored or not values.lengths or not is_exact:
+    if values.is_stored or not values.lengths:
         raise Declined
     target = cells.own(tensor, op.inplace)
-    window = _window(cells, target, entries, len(tensor.shape))
-    selection = _Selection(list(window.shape), list(range(ndim)), 0, 0)
+    window = _window(cells, cells.stored(target, [None] * len(tensor.shape), tensor.shape), entries)
+    selection = _Selection(list(window.shape), list(range(len(window.shape))), 0, 0)
     _shorten(selection.shape, values)
     values = _stretched(cells, node.inputs[1], selection.shape, _NOT_BROADCASTABLE)
     array = cells.sized(window.array, short_shape(selection.shape), _NOT_BROADCASTABLE)
@@ -318,7 +333,7 @@ def _sliced(cells: Unroller, tensor: Tensor, entries: Sequence[Any]) -> Tensor:
     slices = [entry if isinstance(entry, slice) else _WHOLE for entry in entries]
     if all(entry == _WHOLE for entry in slices):
         return tensor
-    return _window(cells, tensor.array, slices, len(tensor.shape))
+    return _window(cells, tensor, slices)
 
 
 def _gathered(cells: Unroller, tensor: Tensor, selection: _Selection) -> Tensor:

@@ -107,8 +107,11 @@ class Term:
     def __or__(self, other: Term | int) -> Term:
         return self._binary("or", other)
 
+    def __xor__(self, other: Term | int) -> Term:
+        return self._binary("xor", other)
+
     def __invert__(self) -> Term:
-        return self._binary("xor", -1)
+        return self ^ -1
 
     def __lshift__(self, count: int) -> Term:
         return self._binary("shl", count)
@@ -136,6 +139,20 @@ class Term:
         """Whether this mask is set in some lane."""
         code, word = self.vectors.code, f"i{self.vectors.lanes}"
         return code.let(f"icmp ne {word} {code.let(f'bitcast {self} to {word}')}, 0")
+
+    def any_negative(self) -> str:
+        """Whether some lane of these integers is. A wide mask would have to be packed first."""
+        code, type_ = self.vectors.code, self.vectors.type(self.element)
+        callee = f"llvm.vector.reduce.or.{self.vectors.name(self.element)}"
+        code.module.declare(callee, self.element, [type_])
+        joined = code.let(f"call {self.element} @{callee}({self})")
+        return code.let(f"icmp slt {self.element} {joined}, 0")
+
+    def as_doubles(self) -> Term:
+        """Signed integers of 64 bits, rounded once. AVX2 has no instruction for it."""
+        high = ((self >> 32) ^ (bits_of(2.0**84) | 2**31)).as_floats()
+        low = ((self & (2**32 - 1)) | bits_of(2.0**52)).as_floats()
+        return (high - (2.0**84 + 2.0**63 + 2.0**52)) + low
 
     def converted(self, how: str, element: str) -> Term:
         return self.vectors.let(element, f"{how} {self} to {self.vectors.type(element)}")

@@ -18,6 +18,7 @@ import llvmlite.binding as llvm
 from pytensor_compat.kernels.vectors import functions
 from pytensor_compat.kernels.vectors.functions import Lanes
 from pytensor_compat.kernels.vectors.terms import Term, Vectors
+from pytensor_compat.upstream import numba_runtime
 
 _TYPE = r"(?:double|float|i1|i8|i16|i32|i64)"
 _VALUE = r'(?:%"[^" ]+"|[-+%\w.$]+)'
@@ -32,6 +33,7 @@ _BINARY = "fadd|fsub|fmul|fdiv|add|sub|mul|and|or|xor"
 _CASTS = "zext|sext|trunc|fpext|fptrunc|sitofp|uitofp|bitcast"
 #: Every processor that gets lanes has an instruction for these, or a few.
 _INTRINSICS = "fabs sqrt floor ceil trunc rint copysign smax smin umax umin".split()
+_WIDE_INTEGER = "sitofp {0} to {type}", "i64", "double"
 
 
 class _NoVectorForm(Exception):
@@ -154,6 +156,7 @@ def widened(form: Form, vectors: Vectors, arguments: Sequence[Term]) -> Lanes:
     known = dict(zip(form.parameters, arguments, strict=True))
     edges: dict[str, dict[str, Term]] = {name: {} for name in form.blocks}
     left: list[Term] = []
+    by_halves = not numba_runtime.converts_wide_integers()
 
     def term(element: str, value: str) -> Term:
         if value in ("zeroinitializer", "undef", "poison"):
@@ -175,6 +178,8 @@ def widened(form: Form, vectors: Vectors, arguments: Sequence[Term]) -> Lanes:
             if function := functions.C_FUNCTIONS.get(step.how):
                 known[step.name], more = functions.in_doubles(function, terms, step.element)
                 left += [reached & more] if more else []
+            elif (step.how, terms[0].element, step.element) == _WIDE_INTEGER and by_halves:
+                known[step.name] = terms[0].as_doubles()
             elif step.how in _INTRINSICS:
                 known[step.name] = vectors.intrinsic(step.how, *terms)
             else:
