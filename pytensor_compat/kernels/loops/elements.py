@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from pytensor.scalar.basic import gt, lt, switch
 
 from frozen_graph.nodes import FrozenApply
-from pytensor_compat.kernels.llvm.integers import checked_index, out_of_bounds
+from pytensor_compat.kernels.llvm.integers import checked_index
 from pytensor_compat.kernels.llvm.values import INDEX, Number
 from pytensor_compat.kernels.loops import body
 from pytensor_compat.kernels.loops.body import Combine, dtype_of, op_of
 from pytensor_compat.kernels.scalars import Arithmetic
 from pytensor_compat.kernels.vectors.lanes import Vector, VectorArithmetic
-from pytensor_compat.kernels.vectors.terms import Term, Vectors
 
 
 def combined(arithmetic: Arithmetic, op: Combine, total: Number, number: Number) -> Number:
@@ -22,29 +21,6 @@ def combined(arithmetic: Arithmetic, op: Combine, total: Number, number: Number)
     dtype, beats = total.kind.dtype, gt if op.start < 0 else lt
     (wins,) = arithmetic.apply(beats, [dtype, dtype], ["bool"], [number, total])
     return arithmetic.apply(switch, ["bool", dtype, dtype], [dtype], [wins, number, total])[0]
-
-
-def _checked_lanes(arithmetic: VectorArithmetic, index: Number, length: Number) -> Vector:
-    """One test serves if all are in range, and none counts from the end."""
-    code, given = arithmetic.code, arithmetic.term(index)
-    is_signed = index.kind.dtype.startswith("int")
-    if given.element != INDEX.element:
-        given = given.converted("sext" if is_signed else "zext", INDEX.element)
-    found = arithmetic.on_stack(given)
-
-    def any_outside(indices: Term) -> str:
-        return (indices | (indices.vectors.spread(INDEX.element, last) - indices)).any_negative()
-
-    last = code.let(f"sub i64 {length.operand}, 1")
-    with code.when(code.expect(any_outside(given), False)):
-        own = Term(Vectors(code, given.vectors.lanes), given.element, given.operand)
-        if is_signed:
-            own = (own < 0).choose(own + own.vectors.spread(INDEX.element, length.operand), own)
-        code.fail_if(any_outside(own), out_of_bounds(code))
-        code.do(f"store {own}, ptr {found}, align 1")
-    return Vector(
-        INDEX, arithmetic.from_stack(INDEX.element, found) if is_signed else given.operand
-    )
 
 
 def _if_equal(arithmetic: Arithmetic, given: Sequence[Number]) -> Number:
@@ -66,9 +42,6 @@ def computed(arithmetic: Arithmetic, node: FrozenApply, given: Sequence[Number])
             found = [combined(arithmetic, op, *given)]
         case body.IfEqual():
             found = [_if_equal(arithmetic, given)]
-        case body.Checked() if isinstance(given[0], Vector):
-            assert isinstance(arithmetic, VectorArithmetic)
-            found = [_checked_lanes(arithmetic, *given[:2])]
         case body.Checked():
             code, (index, length, *_) = arithmetic.code, given
             is_signed = index.kind.dtype.startswith("int")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pytensor_compat.kernels.llvm.assembly import Function
+from pytensor_compat.kernels.llvm.integers import out_of_bounds
 from pytensor_compat.kernels.llvm.values import INDEX, Number
 from pytensor_compat.kernels.loops.body import Combine
 from pytensor_compat.kernels.loops.elements import combined
@@ -19,6 +20,19 @@ class Counter(Number):
     """The position of a step's first lane. The other lanes follow it."""
 
     __slots__ = ()
+
+
+class Listed(Vector):
+    """Integers that are in memory too. To load a lane is quicker than to move it from a vector."""
+
+    address: str
+    stored: Kind
+
+    @classmethod
+    def at(cls, number: Number, address: str, stored: Kind) -> Listed:
+        listed = cls(*number)
+        listed.address, listed.stored = address, stored
+        return listed
 
 
 class Elements(NamedTuple):
@@ -87,6 +101,12 @@ class Span(VectorArithmetic):
     def in_lane(self, number: Number, lane: int | str) -> Number:
         """A lane that is given by an operand must hold an element."""
         code = self.code
+        if isinstance(number, Listed):
+            element = number.stored.element
+            own = Number(
+                number.stored, code.load(element, self.lane(element, number.address, str(lane)))
+            )
+            return own if own.kind == number.kind else Number(INDEX, own.as_index(code))
         if isinstance(number, Vector):
             return Number(number.kind, code.let(f"extractelement {self.term(number)}, i64 {lane}"))
         if not isinstance(number, Counter):
@@ -151,6 +171,33 @@ class Span(VectorArithmetic):
         types = [self.vectors.type(term.element), "ptr", "i32", self.vectors.type("i1")]
         self.code.module.declare(callee, "void", types)
         self.code.do(f"call void @{callee}({term}, ptr {address}, i32 1, {self.mask()})")
+
+    def checked(self, index: Number, length: Number) -> Number:
+        """Indices counted from the start. One test serves if all are in range already."""
+        code, given, is_signed = self.code, self.term(index), index.kind.dtype.startswith("int")
+        if given.element != INDEX.element:
+            given = given.converted("sext" if is_signed else "zext", INDEX.element)
+        found, last = Vector(INDEX, given.operand), code.let(f"sub i64 {length.operand}, 1")
+
+        def any_outside(indices: Term) -> str:
+            return (indices | (indices.vectors.spread("i64", last) - indices)).any_negative()
+
+        if not is_signed:
+            code.fail_if(any_outside(given), out_of_bounds(code))
+            return (
+                Listed.at(found, index.address, index.kind) if isinstance(index, Listed) else found
+            )
+        slot, is_listed = self.put(found), isinstance(index, Listed) and index.kind == INDEX
+        code.store(f"ptr {getattr(index, 'address', 'null')}", address := code.alloca("ptr"))
+        with code.when(code.expect(any_outside(given), False)):
+            span = self.narrower(self.lanes)
+            own = span.term(found)
+            own = (own < 0).choose(own + span.term(length), own)
+            code.fail_if(any_outside(own), out_of_bounds(code))
+            span.put(wrapped := Vector(INDEX, own.operand), slot)
+            code.store(f"ptr {span.put(wrapped)}", address)
+        result = self.get("int64", slot)
+        return Listed.at(result, code.load("ptr", address), INDEX) if is_listed else result
 
     def narrower(self, lanes: int) -> Span:
         return Span(self.code, self.library, lanes)

@@ -20,7 +20,7 @@ from pytensor_compat.kernels.llvm.assembly import SELF, Function, Module
 from pytensor_compat.kernels.llvm.values import INDEX, Number, product
 from pytensor_compat.kernels.loops import body, elements
 from pytensor_compat.kernels.loops.body import Combine, dtype_of, op_of, operands_of
-from pytensor_compat.kernels.loops.memory import Counter, Elements, Span
+from pytensor_compat.kernels.loops.memory import Counter, Elements, Listed, Span
 from pytensor_compat.kernels.loops.schedules import Loop
 from pytensor_compat.kernels.pieces import Library
 from pytensor_compat.kernels.vectors.lanes import Vector
@@ -115,15 +115,31 @@ class Writer:
             and self.axis in self.accesses[node].follows
             and not self.accesses[node].jumps
         ]
+        checked = {node.inputs[0] for node in nodes if isinstance(op_of(node), body.Checked)}
+        addresses = {
+            node: self.code.alloca("ptr")
+            for node in early
+            if node in checked and self.accesses[node].is_contiguous(self.axis)
+            if self.arrays[node.inputs[0]].kind.dtype == dtype_of(node)
+        }
         slots: dict[Node, str] = {}
 
         def read(span: Span) -> None:
             for node in early:
                 for value, number in zip(node.outputs, self._read(span, node), strict=True):
                     slots[value] = span.put(number, slots.get(value))
+                if node in addresses:
+                    at = [index.operand for index in self._given(node.inputs[1:])]
+                    first = self.arrays[node.inputs[0]].address(self.code, at)
+                    self.code.store(
+                        f"ptr {first if span.is_whole else span.put(number)}", addresses[node]
+                    )
 
         self._whole_or_partial(count, read)
         self.numbers |= {value: span.get(dtype_of(value), slot) for value, slot in slots.items()}
+        for node, address in addresses.items() if span.lanes > 1 else ():
+            number = self.numbers[node]
+            self.numbers[node] = Listed.at(number, self.code.load("ptr", address), number.kind)
         for node in nodes:
             self._evaluate(span, node)
         self._whole_or_partial(count, self._write)
@@ -135,7 +151,8 @@ class Writer:
             found = self._read(span, node)
         else:
             given = [span.as_value(number) for number in self._given(node.inputs)]
-            found = elements.computed(span, node, given)
+            is_check = isinstance(op_of(node), body.Checked) and isinstance(given[0], Vector)
+            found = [span.checked(*given[:2])] if is_check else elements.computed(span, node, given)
         self.numbers.update(zip(node.outputs, found, strict=True))
 
     def _load(self, span: Span, node: FrozenApply, indices: Sequence[Number]) -> Number:
