@@ -13,16 +13,14 @@ from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.fg import FunctionGraph
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
-from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, indices_from_subtensor
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+from pytensor.tensor.type_other import NoneTypeT
 
 from pytensor_compat.fixes.pushed_out_sums import Rule
 from pytensor_compat.matching import op_of
+from pytensor_compat.upstream import lines
 
 _MASK_CHECK = CheckAndRaise(IndexError, "a boolean index does not match the indexed array")
-
-
-def _indices(node: Apply, first: int = 1) -> tuple[Any, ...]:
-    return indices_from_subtensor(node.inputs[first:], node.op.idx_list)
 
 
 def _known(index: Any) -> Any:
@@ -52,8 +50,10 @@ def within_slices_only(stock: Rule) -> Rule:
         sliced = node.inputs[0]
         if isinstance(op_of(sliced), Subtensor):
             is_trace = isinstance(op_of(sliced.owner.inputs[0]), Scan)
-            parts = [part for part in _indices(sliced.owner) if isinstance(part, slice)]
-            for part, index, length in zip(parts, _indices(node), sliced.type.shape, strict=False):
+            parts = [part for part in lines.indices_of(sliced.owner) if isinstance(part, slice)]
+            for part, index, length in zip(
+                parts, lines.indices_of(node), sliced.type.shape, strict=False
+            ):
                 if not (isinstance(index, slice) or _stays_inside(part, index, length, is_trace)):
                     return None
         return stock(fgraph, node)
@@ -66,12 +66,14 @@ def with_masks_checked(stock: Rule) -> Rule:
 
     def rule(fgraph: FunctionGraph, node: Apply) -> object:
         array, axis, conditions = node.inputs[0], 0, []
-        for index in _indices(node, 1 if isinstance(node.op, AdvancedSubtensor) else 2):
+        for index in lines.indices_of(node, 1 if isinstance(node.op, AdvancedSubtensor) else 2):
             is_mask = getattr(index, "dtype", None) == "bool"
             for own, length in enumerate(index.type.shape) if is_mask else ():
                 if length is None or length != array.type.shape[axis + own]:
                     conditions.append(pt.eq(index.shape[own], array.shape[axis + own]))
-            axis += index.ndim if is_mask else 1
+            axis += (
+                index.ndim if is_mask else not isinstance(getattr(index, "type", None), NoneTypeT)
+            )
         if conditions:
             node = node.op.make_node(_MASK_CHECK(array, *conditions), *node.inputs[1:])
         return stock(fgraph, node)

@@ -18,6 +18,7 @@ from pytensor.graph.type import Type
 from pytensor.scan.op import Scan
 from pytensor.tensor import TensorType, TensorVariable
 from pytensor.tensor.optimize import ScipyWrapperOp
+from pytensor.tensor.subtensor import indices_from_subtensor
 
 
 def _find(*places: str) -> Any:
@@ -161,6 +162,12 @@ def unnamed(type_: Type) -> Type:
 def only_renames(op: object) -> bool:
     """Whether an op only gives names to a tensor's dimensions, changes them or takes them off."""
     return isinstance(op, getattr(sys.modules.get("pytensor.xtensor.basic"), "XTypeCastOp", ()))
+
+
+def indices_of(node: Apply, first: int = 1) -> Sequence[Any]:
+    """What a node indexes by, from its input ``first`` on. 2.38 has inputs for slices and None."""
+    given, pattern = node.inputs[first:], getattr(node.op, "idx_list", None)
+    return given if pattern is None else indices_from_subtensor(given, pattern)
 
 
 def linalg_op(name: str) -> type:

@@ -65,7 +65,7 @@ def test_a_miss_is_compared_only_with_a_function_like_it():
     ]:
         compiled(given, out)
         reasons.append(last_steps()["kernel"].reason.split(" for ")[0])
-    assert reasons == ["first time"] * 3 + ["the op tanh is new"]
+    assert reasons == ["first time"] * 3 + ["the op Tanh is new"]
 
 
 def test_the_closing_line_counts_compiles_whose_records_are_gone(monkeypatch):

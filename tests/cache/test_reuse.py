@@ -78,7 +78,7 @@ def test_a_miss_names_what_differed_and_the_seconds_include_numbas():
     x = pt.dvector("x")
     for step in (pt.exp, pt.tanh):
         function([x], step(x) ** 19.5, "NUMBA")([1.0])
-    assert "the op tanh" in last_steps()["kernel"].reason
+    assert "the op Tanh" in last_steps()["kernel"].reason
     function([x], x + 1, "NUMBA", name="a\nb")([1.0])
     assert {"rewriting", "linking", "Numba"} <= set(pc.explain()[-1].seconds)
     assert "a?b: function(x)" in str(pc.explain())
