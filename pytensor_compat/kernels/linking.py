@@ -7,25 +7,24 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
-from pytensor import config
 from pytensor.graph.basic import Variable
 from pytensor.graph.destroyhandler import DestroyHandler
 from pytensor.graph.fg import FunctionGraph
 
 from frozen_graph.graph import FrozenFunctionGraph
-from pytensor_compat.cache import environment, report
+from pytensor_compat.cache import environment, origin, report
 from pytensor_compat.cache.lookup import Bypass
 from pytensor_compat.conversion.payloads import type_in
 from pytensor_compat.conversion.thawing import instantiate, new_inputs
 from pytensor_compat.diagnosis import calls
-from pytensor_compat.kernels import dependencies, fallback
-from pytensor_compat.kernels.data import preparing, split
+from pytensor_compat.kernels import fallback, serving
+from pytensor_compat.kernels.data import indices, preparing, split
+from pytensor_compat.kernels.data.columns import by_column
 from pytensor_compat.kernels.data.keeping import Keeping
-from pytensor_compat.kernels.data.thin_matrices import by_column
+from pytensor_compat.kernels.data.preparing import STAGE
 from pytensor_compat.kernels.kernel import Kernel
 from pytensor_compat.kernels.runtime.arguments import Signature, likely_kind
 from pytensor_compat.kernels.runtime.binding import Constants
-from pytensor_compat.parameters import indices
 from pytensor_compat.parameters.kernel_inputs import generalize
 from pytensor_compat.upstream import gates, numba_backend, numba_runtime
 from pytensor_compat.upstream.numba_layout import GENERATOR
@@ -88,15 +87,10 @@ def _unpickled(graph: FrozenFunctionGraph, constants: Constants) -> object:
 
 
 def _require_kernel(fgraph: FunctionGraph) -> None:
-    if numba_runtime.settings()["DISABLE_JIT"] or not config.numba__cache:
-        raise Bypass("Numba's JIT or its cache is turned off")
-    if not fgraph.outputs:
-        raise Bypass("it has no outputs")
-    for given in fgraph.inputs:
-        if likely_kind(given.type) is None:
-            raise Bypass(fallback.announced("an input's type has no machine code", given.type))
-    if dependencies.Provenance().of_class(FunctionGraph).is_users or numba_backend.is_replaced():
-        raise Bypass("the way in which Numba's backend compiles a graph has been replaced")
+    if (obstacle := serving.obstacle(fgraph)) is not None:
+        raise Bypass(obstacle)
+    if (type_ := serving.type_without_code(fgraph)) is not None:
+        raise Bypass(fallback.announced("an input's type has no machine code", type_))
 
 
 def _kernel(
@@ -112,6 +106,11 @@ def _kernel(
     kinds = [likely_kind(type_in(given.type)) for given in graph.inputs[len(fgraph.inputs) :]]
     graph, stored, layouts = by_column(graph, values, kinds)  # type: ignore[arg-type]
     return Kernel(fgraph, graph, Constants(stored, layouts), record)
+
+
+def _variables_of_model(record: report.Record) -> list[Variable]:
+    model = origin.model_of(record.origin)
+    return list(model.named_vars.values()) if model else []
 
 
 def _announced(kernel: Kernel, values: Mapping[Variable, object]) -> Kernel:
@@ -139,10 +138,12 @@ def bound_kernel(
     # Shared variables have their values already.
     values = {given: storage[given][0] for given in fgraph.inputs} if storage else {}
     with report.compiling("a graph") as (record, _):
+        indices.check(fgraph.outputs, _variables_of_model(record))
         try:
             _require_kernel(fgraph)
-            outputs = preparing.with_fewer_rows(fgraph.outputs, record)
-            kernel = _kernel(fgraph, record, outputs)
+            plain = preparing.opened(fgraph.outputs, record)
+            outputs = preparing.with_fewer_rows(plain, record)
+            kernel = _kernel(fgraph, record, None if outputs == plain else outputs)
             keeping = _in_parts(kernel, outputs, values)
         except Bypass as bypass:
             record.steps.append(report.Step.of("kernel", report.BYPASS, bypass.cause))
@@ -155,13 +156,15 @@ def for_fixed_data(kernel: Kernel, values: Mapping[Variable, Any], record: repor
     fgraph = kernel.fgraph
     if not (data := {given: values[given] for given in split.data_inputs(fgraph)}):
         return kernel
-    # The function's own kernel will not be needed.
-    record.steps[:] = [s for s in record.steps if not s.is_pending and s.stage != preparing.STAGE]
+    if record is kernel.record:  # What was done for the function's own calls is not needed.
+        record.steps[:] = [s for s in record.steps if not (s.is_pending or s.stage == STAGE)]
     with report.compiling(record.title, record), environment.with_flags(kernel.flags):
         compile_ = functools.partial(_kernel, record=record)
-        outputs = preparing.with_fixed(fgraph.outputs, data, compile_, record)
+        outputs = preparing.with_fixed(
+            preparing.opened(fgraph.outputs, record), data, compile_, record
+        )
         try:
-            indices.check(outputs, ())
+            indices.check(outputs, _variables_of_model(kernel.record))
         except IndexError as error:
             calls.explain(error, fgraph, data)
             raise

@@ -12,12 +12,11 @@ from pytensor.compile.mode import get_mode
 from pytensor.graph.fg import FunctionGraph
 from pytensor.link.basic import Linker
 
-from pytensor_compat.cache import origin, report
+from pytensor_compat.cache import report
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.diagnosis import calls
 from pytensor_compat.ops import holding, outer_mode
 from pytensor_compat.options import Options, in_force
-from pytensor_compat.parameters import indices
 from pytensor_compat.shim import inner_graphs, own_loops, verifying
 from pytensor_compat.upstream import gates, lines
 from pytensor_compat.upstream.numba_backend import timed
@@ -99,8 +98,6 @@ def fgraph_convert(stock: Callable[..., object]) -> Callable[..., object]:
             if lines.REWRITES_WHILE_LINKING:
                 with own_loops.within(fgraph, is_ours=True):
                     inner_graphs.rewrite_all(fgraph)
-            model = origin.model_of(record.origin) if (record := report.current()) else None
-            indices.check(fgraph.outputs, list(model.named_vars.values()) if model else ())
             if (kernel := linking.bound_kernel(fgraph, options.get("storage_map"))) is not None:
                 return kernel
         return stock(linker, fgraph, **options)

@@ -40,7 +40,9 @@ def on_fixed_data(run, values):
     """What a sampler's callback computes."""
     kernel, given = run.vm.jit_fn.kernel, [v.get_value() for v in run.get_shared()]
     data = dict(zip(kernel.fgraph.inputs[len(values) :], given, strict=True))
-    return linking.for_fixed_data(kernel, data, kernel.record)(*values, *given)
+    return linking.for_fixed_data(kernel, data, kernel.record)(*values, *given)[
+        : len(run.maker.outputs)
+    ]
 
 
 def results(case, run, is_ours=False):
@@ -64,7 +66,9 @@ def verdict(seed):
     inputs, outputs = case.inputs, case.outputs
     # Small data are then kept between calls too.
     with pc.installed(), mock.patch.multiple(costs, _LEAST_WORK=0, _LEAST_GAIN=0):
-        run = pytensor.function(inputs, outputs, "NUMBA", on_unused_input="ignore")
+        # With an update of an array, stock fuses the graph first.
+        updates = {(count := pytensor.shared(np.zeros(2))): count + 1} if seed % 4 == 3 else {}
+        run = pytensor.function(inputs, outputs, "NUMBA", updates=updates, on_unused_input="ignore")
         ours, steps = results(case, run, is_ours=True), run.vm.jit_fn.kernel.record.steps
     said = " ".join(step.reason for step in steps if step.stage == "data")
     if "not prepared" in said or any(step[:2] == ("kernel", "bypass") for step in steps):

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pytensor.compile.mode import Mode
 
 import pytensor_compat as pc
-from pytensor_compat.kernels.data import thin_matrices
+from pytensor_compat.kernels.data import columns
 from pytensor_compat.upstream import numba_runtime
 from tests.support import PY, RELEASE, last_steps
 
@@ -141,7 +141,7 @@ def test_a_huge_design_matrix_is_not_copied_and_gives_the_same_bits(dtype, shim,
     X, given = pt.constant(rng.normal(size=(70_003, 4)).astype(dtype)), np.ones(4, dtype)
     outputs = [cost := pt.softplus(X @ b).sum(), pt.grad(cost, b)]
     expected = compiled([b], outputs)(given)
-    monkeypatch.setattr(thin_matrices, "_MOST_BYTES_BY_COLUMN", 0)
+    monkeypatch.setattr(columns, "MOST_BYTES_COPIED", 0)
     run = compiled([b], outputs)
     (stored,) = (value for value in run.vm.jit_fn.kernel.constants.values if value.ndim == 2)
     assert np.shares_memory(stored, X.data)

@@ -267,4 +267,5 @@ def behaviour_of(node: Apply, provenance: Provenance) -> Behaviour:
     rule = next((_RULES[base] for base in type(node.op).__mro__ if base in _RULES), None)
     if rule is None or not all(type(output.type) is TensorType for output in node.outputs):
         return Behaviour()
-    return rule(node) if is_pure(node.op, provenance) else Behaviour()
+    paths, terms = rule(node) if is_pure(node.op, provenance) else Behaviour()
+    return Behaviour([path for path in paths if path.inputs or path.output is not None], terms)

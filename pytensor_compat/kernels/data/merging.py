@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,15 @@ from pytensor.tensor.basic import ARange
 from pytensor.tensor.shape import Shape_i, SpecifyShape
 from pytensor.tensor.type_other import NoneConst
 
-from pytensor_compat.kernels.data import degrees, graphs, groups, merges_rows, rows, summaries
+from pytensor_compat.kernels.data import (
+    columns,
+    degrees,
+    graphs,
+    groups,
+    merges_rows,
+    rows,
+    summaries,
+)
 from pytensor_compat.kernels.data.rows import Rows
 from pytensor_compat.upstream import operands as upstream
 
@@ -26,10 +35,13 @@ class Verdict(NamedTuple):
     before: int
     after: int
     obstacle: str = ""
+    is_sorted: bool = False
 
     def __str__(self) -> str:
-        fate = f"were not merged: {self.obstacle}" if self.obstacle else f"became {self.after:,}"
-        return f"{self.before:,} rows {fate}"
+        if not self.obstacle:
+            return f"{self.before:,} rows became {self.after:,}"
+        fate = "sorted by group, but not merged" if self.is_sorted else "not merged"
+        return f"{self.before:,} rows were {fate}: {self.obstacle}"
 
 
 class _Table(NamedTuple):
@@ -55,17 +67,26 @@ class _Merged(NamedTuple):
 
 
 def _group_index(found: Rows, table: _Table) -> int | None:
-    """The column that has the most places to scatter to. Loops do best with runs of it."""
-    targets = {
-        table.columns[node.inputs[position]]: max(
-            filter(None, node.outputs[0].type.shape), default=0
-        )
+    """The column that most sums are scattered by. Loops do best with runs of equal indices."""
+    uses = Counter(
+        table.columns[node.inputs[position]]
         for node, path, _ in found.steps
         if path.summed and isinstance(node.op, upstream.WRITES)
         for position in path.inputs
         if position > 1 and node.inputs[position] in table.columns
-    }
-    return max(targets, key=targets.__getitem__, default=None)
+    )
+    return max(uses, key=uses.__getitem__, default=None)
+
+
+def _sorted(found: Rows, table: _Table) -> list[np.ndarray] | None:
+    """The rows in the order of their groups, unless they are in it already."""
+    column, size = _group_index(found, table), sum(array.nbytes for array in table.arrays)
+    if column is None or size > columns.MOST_BYTES_COPIED:
+        return None
+    if np.all((index := table.arrays[column][:, 0])[:-1] <= index[1:]):
+        return None
+    order = np.argsort(index, kind="stable")
+    return [columns.taken(array, order) for array in table.arrays]
 
 
 def _merged(table: _Table, roles: degrees.Roles, count: int, most: int) -> _Merged | None:
@@ -109,17 +130,23 @@ def _without_length(shape: Sequence[int | None], axis: int) -> list[int | None]:
     return [None if at == axis else length for at, length in enumerate(shape)]
 
 
+def _constants(
+    found: Rows, table: _Table, arrays: Sequence[np.ndarray]
+) -> Iterator[tuple[Variable, Variable]]:
+    """Each constant, and one with the new rows. If they are fewer, its type leaves them open."""
+    for data, axis in found.data.items():
+        array, known = arrays[table.columns[data]], data.type.shape
+        known = known if len(array) == found.count else _without_length(known, axis)
+        array = array.reshape(-1, *np.moveaxis(graphs.value_of(data), axis, 0).shape[1:])
+        yield data, graphs.constant(np.moveaxis(array, 0, axis), known, data.name)
+
+
 class _Edit:
     """The change to the nodes along one axis of rows."""
 
-    def __init__(self, found: Rows, table: _Table, merged: _Merged) -> None:
+    def __init__(self, found: Rows, weights: np.ndarray) -> None:
         self.paths = {step.node: step.path for step in found.steps}
-        self.data: dict[Variable, Variable] = {}
-        for data, axis in found.data.items():
-            shape = np.moveaxis(graphs.value_of(data), axis, 0).shape[1:]
-            array = np.moveaxis(merged.arrays[table.columns[data]].reshape(-1, *shape), 0, axis)
-            self.data[data] = graphs.constant(array, _without_length(data.type.shape, axis))
-        self.weights = functools.cache(lambda t: graphs.constant(merged.weights.astype(t), [None]))
+        self.weights = functools.cache(lambda t: graphs.constant(weights.astype(t), [None]))
         summed = [node.inputs[at] for node, path in self.paths.items() for at, _ in path.summed]
         self.count: Any = Shape_i(0)(self.weights(summed[0].type.dtype if summed else "float64"))
 
@@ -159,23 +186,30 @@ def merge(outputs: Sequence[Variable]) -> tuple[list[Variable], list[Verdict]]:
     """The outputs on as few rows as give the same sums, and a verdict on each axis of rows."""
     edits: dict[Apply, _Edit] = {}
     data: dict[Variable, Variable] = {}
+    changed: set[Apply] = set()
     verdicts = []
     for found in rows.find(outputs) if merges_rows.get() else ():
         if not config.numba__fastmath:
             found.stop("numba__fastmath is off")
-        # One array is merged along one axis only.
-        if any(step.node in edits for step in found.steps):
+        if not changed.isdisjoint(step.node for step in found.steps):
+            continue  # An array changes along one axis only.
+        if found.obstacle:
+            verdicts.append(Verdict(found.count, found.count, found.obstacle))
             continue
-        if not found.obstacle and (merged := _fewest(found, table := _Table.of(found))):
-            edit = _Edit(found, table, merged)
+        table = _Table.of(found)
+        if merged := _fewest(found, table):
+            edit, arrays = _Edit(found, merged.weights), merged.arrays
             edits |= dict.fromkeys(edit.paths, edit)
-            data |= edit.data
             verdicts.append(Verdict(found.count, len(merged.weights)))
         else:
-            why = found.obstacle or "too few are alike, or a summary of them would lose digits"
-            verdicts.append(Verdict(found.count, found.count, why))
+            arrays = _sorted(found, table) or []
+            why = "too few are alike, or a summary of them would lose digits"
+            verdicts.append(Verdict(found.count, found.count, why, is_sorted=bool(arrays)))
+        if arrays:
+            data.update(_constants(found, table, arrays))
+            changed.update(step.node for step in found.steps)
 
     def remake(node: Apply, operands: list[Variable]) -> Sequence[Variable]:
         return (edits[node].remake if node in edits else graphs.applied)(node, operands)
 
-    return graphs.rebuilt(outputs, data, remake) if edits else list(outputs), verdicts
+    return graphs.rebuilt(outputs, data, remake) if data else list(outputs), verdicts

@@ -14,7 +14,7 @@ from pytensor.scalar.basic import ScalarType
 from pytensor.tensor.type import TensorType
 
 from pytensor_compat.cache.report import Record, Step
-from pytensor_compat.kernels.data import costs, folding, graphs, merging, split
+from pytensor_compat.kernels.data import costs, folding, graphs, merging, opening, split
 from pytensor_compat.kernels.data.unsigned import unsigned
 
 STAGE, PREPARED, UNPREPARED = "data", "prepared", "not prepared"
@@ -42,6 +42,12 @@ def _sources(variables: Sequence[Variable], data: Data) -> list[Variable]:
 def _named(data: Sequence[Variable]) -> str:
     names = [repr(given.name) for given in data if given.name]
     return ", ".join([*names[:4], "..."] if len(names) > 4 else names) or "the data"
+
+
+def opened(outputs: Sequence[Variable], record: Record) -> Sequence[Variable]:
+    with _attempt(record):
+        outputs = opening.opened(outputs)
+    return outputs
 
 
 def in_parts(
@@ -89,7 +95,7 @@ def with_fewer_rows(outputs: Sequence[Variable], record: Record) -> Sequence[Var
     """For constants: as few rows as give the same sums."""
     with _attempt(record):
         outputs, verdicts = merging.merge(outputs)
-        for verdict in dict.fromkeys(verdicts):
+        for verdict in {(v.before, v.after): v for v in reversed(verdicts)}.values():
             outcome = UNPREPARED if verdict.obstacle else PREPARED
             record.steps.append(Step(STAGE, outcome, str(verdict)))
     return outputs

@@ -110,6 +110,7 @@ def find(outputs: Sequence[Variable]) -> list[Rows]:
                 joined.merge(first, slot)
 
     found: dict[object, Rows] = defaultdict(Rows)
+    counters: set[Variable] = set()
     for variable in leaves:
         for slot in _slots(variable):
             rows = found[joined[slot]]
@@ -122,15 +123,19 @@ def find(outputs: Sequence[Variable]) -> list[Rows]:
     for slot in (slot for output in outputs for slot in _slots(output)):
         found[joined[slot]].stop("a result has a value for each")
     for node, (paths, terms) in behaviours.items():
+        name = type(getattr(node.op, "scalar_op", node.op)).__name__
+        counters.update(node.inputs[path.counter] for path in paths if path.counter is not None)
         for path in paths:
             _follow(found[joined[_on_path(node, path)[0]]], Step(node, path, terms))
         # By position: one array may be two operands, of which only one is on a path.
         for position, operand in enumerate(node.inputs):
             for slot in _slots(operand):
                 if all(path.inputs.get(position) != slot[1] for path in paths):
-                    found[joined[slot]].stop(f"{node.op} needs each of them in its place")
+                    found[joined[slot]].stop(f"{name} needs each of them in its place")
         for slot in (slot for output in node.outputs for slot in _slots(output)):
             if all(path.output != slot[1] for path in paths):
-                found[joined[slot]].stop(f"{node.op} gives each of them a value of its own")
-    long = [rows for rows in found.values() if rows.data and rows.count >= FEWEST_ROWS]
+                found[joined[slot]].stop(f"{name} gives each of them a value of its own")
+    long = [
+        rows for rows in found.values() if rows.count >= FEWEST_ROWS and rows.data.keys() - counters
+    ]
     return sorted(long, key=lambda rows: -rows.count)

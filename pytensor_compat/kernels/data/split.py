@@ -24,7 +24,7 @@ from frozen_graph.traversal import postorder
 from pytensor_compat.conversion.freezing import node_order
 from pytensor_compat.conversion.provenance import package_of
 from pytensor_compat.kernels.data import graphs
-from pytensor_compat.parameters.sources import Provenance
+from pytensor_compat.parameters.sources import STOCK, Provenance
 
 VIEWS = (CheckAndRaise, DimShuffle, Reshape, SpecifyShape, Subtensor)
 #: The scalar ops that are one instruction, or nearly so.
@@ -38,12 +38,16 @@ _WITH_EFFECTS = (FromFunctionOp, PdbBreakpoint, Print, RNGConsumerOp)
 
 def is_pure(op: Op, provenance: Provenance) -> bool:
     """Whether an op is known to do nothing but compute its outputs from its inputs."""
-    is_stock = package_of(type(op)) in ("pytensor", "pytensor_compat")
-    if not is_stock or isinstance(op, _WITH_EFFECTS) or provenance.of_class(type(op)).is_foreign:
-        return False
-    inner = [held for held in vars(op).values() if isinstance(held, Op)]
-    inner += [node.op for node in getattr(getattr(op, "fgraph", None), "apply_nodes", ())]
-    return all(is_pure(held, provenance) for held in inner)
+
+    def held(outer: Op) -> list[Op]:
+        inner = [node.op for node in getattr(getattr(outer, "fgraph", None), "apply_nodes", ())]
+        return [*inner, *(value for value in vars(outer).values() if isinstance(value, Op))]
+
+    def is_plain(own: Op) -> bool:
+        is_stock = package_of(type(own)) in STOCK and not provenance.of_class(type(own)).is_foreign
+        return is_stock and not isinstance(own, _WITH_EFFECTS)
+
+    return is_plain(op) and all(map(is_plain, postorder(held(op), held)))
 
 
 def data_inputs(fgraph: FunctionGraph) -> list[Variable]:

@@ -98,24 +98,37 @@ def _check_node(node: Apply, callers: Callers, model: Sequence[Variable]) -> Non
         axis += 1
 
 
-def check(outputs: Sequence[Variable], model: Sequence[Variable], callers: Callers = ()) -> None:
+def _operands_of_body(node: Apply, callers: Callers) -> dict[Variable, Variable] | None:
+    """For an op whose body is sure to run, the operand for each input that is always the same."""
+    op = node.op
+    if not (compiles_to_body(type(op)) or isinstance(op, lines.FUSED_ELEMWISE_OPS)):
+        return None
+    if isinstance(op, OpFromGraph):
+        return dict(zip(op.fgraph.inputs, node.inputs, strict=True))
+    steps = _passed(node.inputs[0], callers)
+    if isinstance(op, Scan) and isinstance(steps, Constant) and steps.data > 0:
+        inner = op.inner_non_seqs(op.inner_inputs)
+        return dict(zip(inner, op.outer_non_seqs(node.inputs), strict=True))
+    return None
+
+
+def check(outputs: Sequence[Variable], model: Sequence[Variable]) -> None:
     """Raise an IndexError for a constant index that every call would take out of range.
 
     ``model`` has the variables of the PyMC model that is being compiled, if there is one.
     """
-    for node in _always_run(outputs):
-        op = node.op
-        if isinstance(op, lines.ARRAY_READS + lines.ARRAY_WRITES):
-            _check_node(node, callers, model)
-            continue
-        if not (compiles_to_body(type(op)) or isinstance(op, lines.FUSED_ELEMWISE_OPS)):
-            continue
-        first = _passed(node.inputs[0], callers) if node.inputs else None
-        if isinstance(op, OpFromGraph):
-            passed = zip(op.fgraph.inputs, node.inputs, strict=True)
-        elif isinstance(op, Scan) and isinstance(first, Constant) and first.data > 0:
-            inner = op.inner_non_seqs(op.inner_inputs)
-            passed = zip(inner, op.outer_non_seqs(node.inputs), strict=True)
-        else:
-            continue
-        check(op.fgraph.outputs, model, [dict(passed), *callers])
+    seen: set[tuple[object, ...]] = set()
+
+    def visit(outputs: Sequence[Variable], callers: Callers) -> None:
+        for node in _always_run(outputs):
+            if isinstance(node.op, lines.ARRAY_READS + lines.ARRAY_WRITES):
+                _check_node(node, callers, model)
+            elif (operands := _operands_of_body(node, callers)) is not None:
+                # Only constants and lengths matter, so a body that is used often is seen once.
+                given = (_passed(operand, callers) for operand in operands.values())
+                key = node.op, *(v if isinstance(v, Constant) else v.type for v in given)
+                if key not in seen:
+                    seen.add(key)
+                    visit(node.op.fgraph.outputs, [operands, *callers])
+
+    visit(outputs, ())
