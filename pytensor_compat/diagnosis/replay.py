@@ -153,11 +153,12 @@ class Replay:
             tuple(map(pt.constant, np.array(shape, np.int64))) if shape is not None else None
             for shape in shapes
         ]
-        index = node.outputs.index(output)
+        self.shapes |= dict.fromkeys(alone.outputs)  # An op may answer with its result's own shape.
         try:
-            lengths = list(map(pt.as_tensor, lines.infer_shape(alone, given)[index]))
+            said = lines.infer_shape(alone, given)[node.outputs.index(output)]
+            lengths = [self.value(pt.as_tensor(length)) for length in said]
         except Exception:  # The op does not say, or needs a shape that is not known.
-            value = self.value(output)
-            return None if value is UNKNOWN else np.shape(value)
-        values = list(map(self.value, lengths))
-        return None if any(n is UNKNOWN for n in values) else tuple(map(int, values))
+            lengths = [UNKNOWN]
+        if all(length is not UNKNOWN for length in lengths):
+            return tuple(map(int, lengths))
+        return None if (value := self.value(output)) is UNKNOWN else np.shape(value)

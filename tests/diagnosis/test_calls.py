@@ -33,6 +33,8 @@ MISMATCHES = {
     "gradient": lambda: pytensor.grad((pt.tanh(X) * Y).sum(), X),
     "product": lambda: pt.dot(X, Y),
     "subgraph": lambda: OpFromGraph([a := X.type(), b := Y.type()], [pt.exp(a) + b])(X, Y),
+    "a shape that only running tells": lambda: pt.unique(pt.cumsum(X)) * Y,
+    "a reshaping": lambda: pt.outer(X, X).reshape((-1, X.shape[0]))[0] * Y,
     "join": lambda: pt.concatenate([X[None], Y[None]]),
     "loop": lambda: loop(lambda s, y: pt.sin(s) * y, outputs_info=X, non_sequences=Y, n_steps=2),
 }

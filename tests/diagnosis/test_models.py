@@ -3,6 +3,7 @@
 import numpy as np
 import pytensor.tensor as pt
 import pytest
+from pytensor.graph.op import Op
 from pytensor.raise_op import Assert
 
 pm, nutpie = pytest.importorskip("pymc"), pytest.importorskip("nutpie")
@@ -72,6 +73,24 @@ def test_an_index_in_a_deterministic_stops_the_sampler():
         steps, position = pm.Normal("steps", shape=3), pm.Normal("position", 10, initval=0)
         pm.Deterministic("step", steps.cumsum()[pt.clip(position, 0, 3).astype("int64")])
         assert "'steps'" in first_line(IndexError, sample, draws=200)
+
+
+class Table(Op):
+    itypes = otypes = (pt.dscalar,)
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = np.array([0.0, 0.0, 0.0][max(int(inputs[0]), 0)])
+
+    def grad(self, inputs, gradients):
+        return [pt.zeros_like(inputs[0])]
+
+
+@pytest.mark.filterwarnings("ignore:Numba will use object mode")
+def test_so_does_an_index_in_an_op_that_runs_in_python():
+    with pm.Model():
+        position = pm.Normal("position", 10, initval=0)
+        pm.Potential("p", Table()(position))
+        assert first_line(IndexError, sample, draws=200) == "list index out of range"
 
 
 def test_another_error_while_sampling_stays_a_divergence():

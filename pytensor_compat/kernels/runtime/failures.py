@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 import weakref
 from typing import Any
 
@@ -11,11 +12,12 @@ import numpy as np
 from pytensor_compat.kernels.llvm import machine_code
 from pytensor_compat.kernels.llvm.assembly import Function
 from pytensor_compat.kernels.runtime import runtime
-from pytensor_compat.kernels.runtime.program import Program
+from pytensor_compat.kernels.runtime.program import Program, unseen_errors
 from pytensor_compat.upstream import nutpie_protocol as protocol
 from pytensor_compat.upstream.numba_layout import PYTHON_ERROR
 
 _ADDRESS = ctypes.c_void_p
+_IN_PYTHON = _ADDRESS(PYTHON_ERROR).value
 _POINT = ctypes.POINTER(ctypes.c_double)
 _Raising = ctypes.PYFUNCTYPE(None, _ADDRESS)
 _Handler = ctypes.CFUNCTYPE(ctypes.c_int64, _ADDRESS, _POINT, _ADDRESS, ctypes.c_int64)
@@ -41,13 +43,19 @@ class Failures:
         raising = _Raising(machine_code.address_of(program.raising.name))
         self._watches = watches = weakref.WeakSet[Watch]()
 
-        def handle(error: int, point: Any, record: int, status: int) -> int:
+        def raised(error: int) -> Exception | None:
             try:
-                raising(error)
-            except Exception as raised:
-                if status == protocol.LOGP_RAISED and not isinstance(raised, IndexError):
-                    return status
-                failure = raised.with_traceback(None), np.array(point[:size])
+                if error != _IN_PYTHON:
+                    raising(error)
+            except Exception as found:
+                return found
+            return unseen_errors.pop(threading.get_ident(), None)
+
+        def handle(error: int, point: Any, record: int, status: int) -> int:
+            fatal = IndexError if status == protocol.LOGP_RAISED else Exception
+            if not isinstance(found := raised(error), fatal):
+                return status
+            failure = found, np.array(point[:size])
             for watch in watches.copy():
                 if watch.record == record:
                     watch.failure, status = watch.failure or failure, max(status, protocol.FINE)
@@ -66,12 +74,9 @@ class Failures:
         ``error`` is the address at which a driver has left its error, or null.
         """
         found = code.load("ptr", error)
-        with code.when(code.let(f"icmp ne ptr {found}, null"), f"ret i64 {status}"):
-            # An error that Python raised went with the state of its thread.
-            with code.when(code.let(f"icmp ne ptr {found}, inttoptr (i64 {PYTHON_ERROR} to ptr)")):
-                address = ctypes.cast(self._handler, _ADDRESS).value
-                handler = code.let(f"inttoptr i64 {address} to ptr")
-                arguments = f"ptr {found}", "ptr %point", "ptr %record", f"i64 {status}"
-                code.do(f"ret i64 {code.call(handler, *arguments, returns='i64')}")
-                code.start("handled")
+        with code.when(code.let(f"icmp ne ptr {found}, null"), "unreachable"):
             code.call(runtime.FORGET, f"ptr {found}")
+            handler = code.let(f"inttoptr i64 {ctypes.cast(self._handler, _ADDRESS).value} to ptr")
+            arguments = f"ptr {found}", "ptr %point", "ptr %record", f"i64 {status}"
+            code.do(f"ret i64 {code.call(handler, *arguments, returns='i64')}")
+            code.start("handled")

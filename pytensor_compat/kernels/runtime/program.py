@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import threading
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
@@ -10,6 +12,9 @@ from pytensor.graph.basic import Apply, Constant
 
 from pytensor_compat.kernels.llvm.machine_code import Code, Fresh
 from pytensor_compat.upstream.numba_layout import Kind
+
+#: By thread, the error of an op that no Python code called. Python forgets it at once.
+unseen_errors: dict[int, Exception] = {}
 
 
 class Perform(NamedTuple):
@@ -25,7 +30,12 @@ class Perform(NamedTuple):
         for position in self.built_in:
             inputs.insert(position, cast(Constant, node.inputs[position]).data)
         storage: list[list[object]] = [[None] for _ in self.outputs]
-        node.op.perform(node, inputs, storage)
+        try:
+            node.op.perform(node, inputs, storage)
+        except Exception as error:
+            if sys._getframe().f_back is None:
+                unseen_errors[threading.get_ident()] = error
+            raise
         results = []
         for (value,), kind in zip(storage, self.outputs, strict=True):
             array = np.asarray(value)
