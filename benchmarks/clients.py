@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from benchmarks.measuring import at_least, heading
 from benchmarks.sides import new_sides, parser
 
-#: For each library: a model, and each step's options and target.
+#: For each library: a model, and each step's options and the figure to compare with.
 CLIENTS = {
     "pymc_marketing.mmm": (
         "client_models:marketing_mix",
@@ -35,9 +35,9 @@ def main() -> None:
     for library in (name for name in CLIENTS if find_spec(name.partition(".")[0])):
         builder, steps = CLIENTS[library]
         with new_sides(given.warm) as sides:
-            for situation, (options, target) in steps.items():
+            for situation, (options, figure) in steps.items():
                 row = sides.compare("gradient", builder, library=library, **options)
-                at_least(f"{library}, {situation}", [row], target)
+                at_least(f"{library}, {situation}", [row], figure)
                 assert situation != "refit" or not row["pieces"], "a refit compiled machine code"
 
 

@@ -75,9 +75,9 @@ def main() -> None:
             at_least("whole default refit", list(map(sides.refit, builders)), 4)
     else:
         rows = {n: compare(n, MODELS[n][0], ("stock", "ours", "JAX")) for n in given.models}
-        for state, target in ("scalar", 8), ("array", 3):
+        for state, figure in ("scalar", 8), ("array", 3):
             if own := [row for name, row in rows.items() if MODELS[name][1] == state]:
-                at_least(f"gradient of a Scan with {state} state", own, target)
+                at_least(f"gradient of a Scan with {state} state", own, figure)
         at_most("one call", list(rows.values()), 1.05)
         at_most("the first gradient", [row["first"] for row in rows.values()], 1)
         _limit()

@@ -66,15 +66,16 @@ def heading(title: str) -> None:
 
 
 def verdict(what: str, value: float, *, at_most: float | None = None, at_least: float = 0) -> None:
-    met = value >= at_least if at_most is None else value <= at_most
-    target = f"at least {at_least}" if at_most is None else f"at most {at_most}"
-    print(f"{what:66} {value:9.2f}  ({target}{'' if met else ': MISSED'})", flush=True)
+    """Print a ratio, and on which side of a round figure it lies."""
+    figure = at_least if at_most is None else at_most
+    side = "above" if value > figure else "below" if value < figure else "at"
+    print(f"{what:66} {value:9.2f}  ({side} {figure})", flush=True)
 
 
-def at_least(what: str, rows: Sequence[Mapping[str, float]], target: float) -> None:
+def at_least(what: str, rows: Sequence[Mapping[str, float]], figure: float) -> None:
     """Print how many times sooner than stock we are, as a geometric mean."""
     stock, ours = (statistics.geometric_mean(row[s] for row in rows) for s in ("stock", "ours"))
-    verdict(f"{what} (stock {stock:.3g} s, ours {ours:.3g} s)", stock / ours, at_least=target)
+    verdict(f"{what} (stock {stock:.3g} s, ours {ours:.3g} s)", stock / ours, at_least=figure)
 
 
 def at_most(
