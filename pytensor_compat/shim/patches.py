@@ -215,6 +215,49 @@ def _c_loop_import() -> Iterator[Patch]:
     yield Patch("pytensor.link.vm:VMLinker", "make_vm", make_vm, "skip a slow import")
 
 
+def _imports() -> Iterator[Patch]:
+    from pytensor_compat.scaling.imports import with_nearest_blockers
+
+    yield Patch("pytensor.graph.fg", "toposort", with_nearest_blockers, "it copies all variables")
+
+
+def _merging() -> Iterator[Patch]:
+    from pytensor_compat.scaling.merging import MergeFeature, unless_sole_client
+
+    yield Patch(MergeFeature, "process_node", unless_sole_client, "it sorts all inputs")
+
+
+def _connections() -> Iterator[Patch]:
+    from pytensor_compat.scaling.connections import keeping_patterns, once_for_each_node
+
+    why = "it asks for a node's pattern once for each input"
+    yield Patch("pytensor.gradient", targets.FIND_CONNECTIONS, keeping_patterns(), why)
+    yield Patch("pytensor.gradient", targets.NODE_TO_PATTERN, once_for_each_node, why)
+
+
+def _static_shapes() -> Iterator[Patch]:
+    from pytensor_compat.scaling.static_shapes import of_what_matters
+
+    for module in ("basic", "random.op", "reshape"):
+        home = f"pytensor.tensor.{module}"
+        yield Patch(home, "infer_static_shape", of_what_matters, "it copies all ancestors")
+
+
+def _overwrites() -> Iterator[Patch]:
+    from pytensor_compat.scaling import overwrites as ours
+    from pytensor_compat.upstream import destroy_handler, lines
+
+    gates.OVERWRITES.undo.callback(ours.ledgers.clear)
+    handler, why = ours.DestroyHandler, "it checks the whole graph after each replacement"
+    yield Patch(handler, "on_import", ours.noting_inputs, why)
+    yield Patch(handler, "on_prune", ours.noting_inputs, why)
+    yield Patch(handler, "on_change_input", ours.noting_old_and_new, why)
+    yield Patch(handler, "refresh_droot_impact", constant(ours.refresh), why)
+    yield Patch(handler, "root_destroyer", constant(ours.ROOT_DESTROYER), why, adds=True)
+    yield Patch(handler, destroy_handler.VALIDATE, ours.of_changes_only, why)
+    yield Patch(lines.Supervisor, destroy_handler.VALIDATE, ours.of_all_at_once, why)
+
+
 def _late_folding() -> Iterator[Patch]:
     from pytensor_compat.late_folding import held, passes  # noqa: F401  # To fail now.
 
@@ -308,6 +351,11 @@ FEATURES = (
     Feature(gates.VERIFIED_NUTPIE, _verified_nutpie, "nutpie.compile_pymc"),
     Feature(gates.LATE_FOLDING, _late_folding, option="late_folding"),
     Feature(gates.KEYS, option="reuse"),
+    Feature(gates.IMPORTS, _imports, option="reuse"),
+    Feature(gates.MERGING, _merging, option="reuse"),
+    Feature(gates.CONNECTIONS, _connections, option="reuse"),
+    Feature(gates.STATIC_SHAPES, _static_shapes, option="reuse"),
+    Feature(gates.OVERWRITES, _overwrites, option="reuse"),
     # Not on "pymc", which is half imported when its import of PyTensor installs the shim.
     Feature(gates.PYMC, _pymc, "pymc.model.core", "reuse"),
     Feature(gates.KERNELS, _kernels, option="reuse", loads=("kernels.linking",)),

@@ -45,6 +45,12 @@ NUMBA_CORE_SHAPES = Gate(
     after=COMPILES,
 )
 
+IMPORTS = Gate("scaling: taking in nodes")
+MERGING = Gate("scaling: merging wide nodes")
+CONNECTIONS = Gate("scaling: gradients of wide nodes")
+STATIC_SHAPES = Gate("scaling: static shapes")
+OVERWRITES = Gate("scaling: checking in-place ops")
+
 LATE_FOLDING = Gate("late folding", after=COMPILES)
 
 KEYS = Gate("keys of the cache", "pytensor:config._config_var_dict", after=COMPILES)

@@ -1,6 +1,8 @@
 """The private names that the shim's table of patches replaces."""
 
 VECTORIZE_NODE = "pytensor.graph.replace:_vectorize_node"
+NODE_TO_PATTERN = "_node_to_pattern"
+FIND_CONNECTIONS = "_populate_var_to_app_to_idx"
 NUTPIE_FUNCTIONS = "_make_functions"
 NUTPIE_SAMPLER = "_make_sampler"
 NUTPIE_LOGP = "_make_c_logp_func"
