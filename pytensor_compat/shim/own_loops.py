@@ -9,12 +9,13 @@ from collections.abc import Iterator, Sequence
 from pytensor.compile.io import In
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.tensor.type import TensorType
 
 from pytensor_compat.conversion.describing import describe
 from pytensor_compat.parameters.holders import compiles_to_body
 from pytensor_compat.parameters.sources import Provenance
-from pytensor_compat.upstream import gates, lines
+from pytensor_compat.upstream import gates, lines, passes
 
 _are_ours = contextvars.ContextVar("own loops", default=False)
 _BRANCHING = (lines.IfElse, *lines.LAZY_IF_ELSE) if lines.LAZY_IF_ELSE else ()
@@ -24,6 +25,15 @@ def are_ours(fgraph: FunctionGraph) -> bool:
     """Whether that holds for a graph that is now rewritten for Numba."""
     serving = _are_ours.get() and gates.KERNELS.load("pytensor_compat.kernels.serving")
     return bool(serving and serving.serves(fgraph))
+
+
+def query_for(query: RewriteDatabaseQuery) -> RewriteDatabaseQuery:
+    """The passes for such a graph. Ours for matrices comes after the last that folds constants."""
+    query = query.excluding(*passes.LOOP_PASSES)
+    if "fast_run" not in query.include or "use_structure" in query.exclude or query.require:
+        return query
+    structure = gates.KERNELS.load("pytensor_compat.kernels.linalg.structure")
+    return query.register((structure.use_structure, 49.2)) if structure else query
 
 
 @contextlib.contextmanager

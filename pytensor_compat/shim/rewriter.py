@@ -71,7 +71,7 @@ class ModeRewriter(GraphRewriter):
             recognition.restore_structure(fgraph)
         for_kernel = options.reuse and "numba" in query.include and gates.KERNELS.reason is None
         if is_ours := for_kernel and own_loops.are_ours(fgraph):
-            query = query.excluding(*upstream.LOOP_PASSES)
+            query = own_loops.query_for(query)
         with (
             own_loops.within(fgraph, is_ours),
             _timed(),

@@ -62,7 +62,7 @@ def _checking_first(function: Any, node: Apply) -> Any:
 
 
 def _checked(stock: Callable[..., Any], op: Any, node: Any = None, **options: Any) -> Any:
-    if isinstance(op, lines.FUSED_ELEMWISE_OPS) and getattr(op, "indexed_inputs", ()):
+    if getattr(op, "indexed_inputs", None) and type(op) in lines.FUSED_ELEMWISE_OPS:
         return stock(op.fgraph, squeeze_output=True)  # There, each index has a node of its own.
     function, key = stock(op, node=node, **options)
     if isinstance(op, Scan) and function.__name__ == "scan":  # A sequence may be too short.

@@ -27,7 +27,7 @@ from unittest import mock
 import numpy as np
 import pytensor
 import scipy.sparse
-from pytensor.compile.mode import Mode
+from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph.traversal import ancestors
 from pytensor.link.basic import PerformLinker
 
@@ -195,10 +195,15 @@ def before_linking():
         yield clones
 
 
-def function_of(case):
+def function_of(case, mode="NUMBA"):
     return pytensor.function(
-        case.inputs, case.outputs, "NUMBA", case.updates, on_unused_input="ignore"
+        case.inputs, case.outputs, mode, case.updates, on_unused_input="ignore"
     )
+
+
+def without_structure(seed, family):
+    """The function whose matrices are all taken for general ones, as they are on stock."""
+    return function_of(graphs.case(seed, family), get_mode("NUMBA").excluding("use_structure"))
 
 
 def judge(seed, family, always_numba=False, show=False, begin=lambda stage: None):
@@ -234,6 +239,11 @@ def judge(seed, family, always_numba=False, show=False, begin=lambda stage: None
         return FAULT, f"it fell back on stock: {declined[0].reason:.600}"
     if not ours.error and (found := misbehaviour(kernel, fgraph, values, layouts, ours, results)):
         return FAULT, found
+
+    if family == "covariances":  # The linkers below get the graph that our rewrite has made.
+        general = call(without_structure(seed, family).vm.jit_fn, values, layouts)[0]
+        if found := difference(ours, general, tolerance, destroyed(fgraph)):
+            return FAULT, f"against the graph of general matrices, {found}"
 
     begin("the Python linker")
     python, has_divided_by_zero = by_python(unlinked.get(fgraph, fgraph), values, layouts)

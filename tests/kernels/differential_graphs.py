@@ -733,6 +733,44 @@ def in_place(b):
     return [*(b.pick(t[-1], t[-1], t[-1], t) for t in traces), *starts[: b.pick(0, 0, 1)]]
 
 
+def covariances(b):
+    """Uses of a dense matrix's factor, and their gradients."""
+    n, dtype = b.pick(0, 1, 3, *[13, 14, 20, 33] * 3, 170), b.float_dtype()
+    linalg, lower, batch = pt.linalg, b.chance(0.7), b.pick(*[()] * 7, (2,))
+    square, noise = b.leaf((*batch, n, n), dtype), _positive(b.leaf((n,), dtype))
+    matrix = b.pick(_well_conditioned(square, n), pt.tanh(square) + np.eye(n, dtype=dtype) * 2 * n)
+    matrix += b.pick(
+        pt.diag(noise), pt.eye(n, dtype=dtype) * noise.sum(), pt.tri(n, dtype=dtype) / 8
+    )
+    factor = linalg.cholesky(matrix * b.pick(*[1] * 14, -1), lower=lower)
+    left = factor if lower else factor.mT
+
+    def sides():
+        return b.leaf((n, b.pick(1, 1, 3, 14)), dtype)
+
+    def squares():
+        given = b.pick(sides(), b.leaf((n,), dtype))
+        white = linalg.solve_triangular(left, given, lower=True, b_ndim=given.ndim)
+        total = (white**2).sum(-given.ndim)
+        return b.pick(total, pt.log1p(total), (white**3).sum()).sum()
+
+    def log_determinant():
+        return pt.log(pt.diagonal(factor, axis1=-2, axis2=-1)).sum() * b.pick(1, b.leaf((), dtype))
+
+    others = [
+        lambda: pt.sin(left @ sides()).sum(),
+        lambda: pt.sin(left @ b.leaf((n,), dtype)[:, None]).sum(),
+        lambda: (b.pick(factor, pt.tril(factor, b.pick(-1, 2))) * b.leaf((n, n), dtype)).sum(),
+        lambda: (pt.diagonal(factor, axis1=-2, axis2=-1) * b.leaf((n,), dtype)).sum(),
+        lambda: linalg.cho_solve((factor, lower), sides(), b_ndim=2).sum(),
+    ]
+    terms = [squares, log_determinant] * b.pick(0, 1, 1)
+    terms += b.random.sample([squares, *others], b.pick(0, 0, 1) if terms else b.pick(1, 1, 2))
+    cost = pt.add(*(term() * b.pick(1, -0.5) for term in terms))
+    wanted = [v for v in ancestors([cost]) if v in b.values and v.dtype == dtype]
+    return [cost, *pt.grad(cost, [matrix, *wanted][b.pick(0, 1) if wanted else 0 :])]
+
+
 def short_axes(b):
     """Rows, with several short axes on either side of them."""
     b.static, b.has_special_values = b.pick((1, 0), (1, 0), (1, 1)), b.chance(0.05)
@@ -808,6 +846,7 @@ FAMILIES = {
     sparse_values: 1,
     rows: 3,
     short_axes: 4,
+    covariances: 1,
     own_ops: 1,
     bad_indices: 1,
     single_sums: 0.5,

@@ -44,6 +44,11 @@ def _require(code: Function, lengths: Sequence[str], message: str, unless: str =
     code.fail_if(fails, code.module.error(np.linalg.LinAlgError, message))
 
 
+def require_square(code: Function, *matrices: Array) -> None:
+    for length in (length for matrix in matrices for length in matrix.shape):
+        _require(code, (length, matrices[0].shape[0]), numba_ops.NOT_SQUARE)
+
+
 def fill_with_nan(array: Array) -> None:
     nan = array.code.number(Kind(array.kind.dtype), np.nan)
     with positions(array.code, array.shape) as at:
@@ -143,7 +148,7 @@ def _substitute(matrix: Array, sides: Array, is_lower: bool, is_unit: bool) -> N
         code.store(f"{real} {rest}", sides.place([i, j]))
 
 
-def _solve(
+def solve(
     emitter: Emitter, matrix: Array, result: Array, is_lower: bool, is_unit: bool, checks: bool
 ) -> None:
     """Solve in place. With ``checks``, a zero on the diagonal makes the whole result NaN."""
@@ -181,13 +186,13 @@ def _system(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> tup
     if matrix.kind.dtype != result.kind.dtype:
         matrix = copied(emitter, matrix, Kind(result.kind.dtype, 2, "C"))
     _require(code, (matrix.shape[0], result.shape[0]), numba_ops.NOT_CONFORMING)
-    _require(code, matrix.shape, numba_ops.NOT_SQUARE)
+    require_square(code, matrix)
     return matrix, result
 
 
 def solve_triangular(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
     op, (matrix, result) = node.op.value.thing, _system(emitter, node, values)
-    _solve(emitter, matrix, result, op.lower, op.unit_diagonal, checks=not op.unit_diagonal)
+    solve(emitter, matrix, result, op.lower, op.unit_diagonal, checks=not op.unit_diagonal)
     return [result]
 
 
@@ -195,6 +200,6 @@ def cholesky_solve(emitter: Emitter, node: FrozenApply, values: Sequence[Value])
     op, (factor, result) = node.op.value.thing, _system(emitter, node, values)
     turned = factor.transposed((1, 0))
     lower, upper = (factor, turned) if op.lower else (turned, factor)
-    _solve(emitter, lower, result, is_lower=True, is_unit=False, checks=False)
-    _solve(emitter, upper, result, is_lower=False, is_unit=False, checks=False)
+    solve(emitter, lower, result, is_lower=True, is_unit=False, checks=False)
+    solve(emitter, upper, result, is_lower=False, is_unit=False, checks=False)
     return [result]

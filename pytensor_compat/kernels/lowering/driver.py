@@ -33,7 +33,7 @@ from frozen_graph.nodes import FrozenApply, FrozenConstant, Node
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import data_in, type_in
 from pytensor_compat.kernels.emitter import Emitter, Writer
-from pytensor_compat.kernels.linalg import convolution, matrix_products, triangular
+from pytensor_compat.kernels.linalg import convolution, matrix_products, ops, symmetric, triangular
 from pytensor_compat.kernels.llvm.machine_code import Code, Fresh
 from pytensor_compat.kernels.llvm.values import Array, Declined, Value, View, offsets, value_at
 from pytensor_compat.kernels.lowering import (
@@ -77,6 +77,8 @@ WRITERS: dict[type, Writer] = {
     numba_ops.Cholesky: triangular.cholesky,
     numba_ops.CholeskySolve: triangular.cholesky_solve,
     numba_ops.SolveTriangular: triangular.solve_triangular,
+    ops.Congruence: symmetric.congruence,
+    ops.InverseByFactor: symmetric.inverse,
     Convolve1d: convolution.convolve,
     Scan: scan_loop.scan,
     BlockwiseWithCoreShape: batch_loop.blockwise,
