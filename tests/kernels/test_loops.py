@@ -13,7 +13,7 @@ from pytensor.compile.mode import Mode
 import pytensor_compat as pc
 from pytensor_compat.kernels.data import columns
 from pytensor_compat.upstream import numba_runtime
-from tests.support import PY, RELEASE, last_steps
+from tests.support import PY, last_steps
 
 LENGTHS = (0, 1, 3, 7, 8, 9, 16, 17, 31, 33, 70)
 LAYOUTS = (np.asarray, np.asfortranarray, lambda array: np.repeat(array, 2, axis=-1)[..., ::2])
@@ -43,10 +43,7 @@ GRAPHS = {
 
 
 @pytest.mark.parametrize("name", GRAPHS)
-def test_every_length_and_layout_gives_the_graphs_values(name, request):
-    if name == "scatters" and RELEASE == (3, 3):
-        reason = "stock 3.3 fuses a set and an increment by one index into two sets"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_every_length_and_layout_gives_the_graphs_values(name):
     expected = by_python([M, V, J], GRAPHS[name]())
     pc.install()
     run, rng = compiled([M, V, J], GRAPHS[name]()), np.random.default_rng(0)

@@ -9,7 +9,6 @@ from pytensor.compile.builders import OpFromGraph
 import pytensor_compat as pc
 from pytensor_compat.cache import memory
 from pytensor_compat.shim.switch import states
-from pytensor_compat.upstream import lines
 from tests.support import function, loop
 
 
@@ -36,10 +35,7 @@ def test_a_refit_under_numba_is_right_and_reused(folder):
     memory.clear_memory()
     compiled = fit(1)
     assert all("hit" in step.outcome for step in pc.explain()[-1].steps), pc.explain()
-    fused = [op for op in compiled.ops if isinstance(op, OpFromGraph)]
-    assert all(isinstance(op, lines.LOWERED_OPS) for op in fused)
-    assert all(isinstance(op, lines.FUSED_ELEMWISE_OPS) for op in fused)
-    assert fused or lines.LEGACY
+    assert not any(isinstance(op, OpFromGraph) for op in compiled.ops)  # Stock fused nothing.
 
 
 def test_nested_graphs_are_frozen_and_differentiate():

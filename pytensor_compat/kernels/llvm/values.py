@@ -168,6 +168,11 @@ class Array:
         dense = min(self.dense, self.kind.ndim - axis)
         return self.part(self.place(first), shape, self.strides, dense)
 
+    def along(self, axes: Sequence[int]) -> View:
+        """Without the other axes, which have length 1."""
+        shape, strides = ([counts[axis] for axis in axes] for counts in (self.shape, self.strides))
+        return View(self.code, self.kind._replace(ndim=len(axes)), self.data, shape, strides, self)
+
     def transposed(self, order: Sequence[int]) -> Array:
         if list(order) == sorted(order):
             return self

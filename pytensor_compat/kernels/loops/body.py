@@ -25,8 +25,15 @@ from pytensor.scalar.basic import get_scalar_type
 
 from frozen_graph.nodes import FrozenApply, FrozenConstant, Node, type_of
 from frozen_graph.payload import Payload
+from pytensor_compat.conversion.describing import describe, record_payload
+from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.nesting import class_of
-from pytensor_compat.conversion.payloads import data_payload, type_in, type_payload
+from pytensor_compat.conversion.payloads import (
+    data_payload,
+    tensor_type_payload,
+    type_in,
+    type_payload,
+)
 
 #: Scalar ops that cost less than a store and a load.
 _CHEAP = (
@@ -176,6 +183,10 @@ def number_type(dtype: str) -> Payload:
     return type_payload(get_scalar_type(dtype))
 
 
+def array_type(dtype: str, ndim: int) -> Payload:
+    return tensor_type_payload(dtype, (None,) * ndim)
+
+
 def is_number(value: Node) -> bool:
     return type_of(value) is number_type(dtype_of(value))
 
@@ -242,3 +253,12 @@ def is_cheap(node: Node) -> bool:
 def combine_of(sink: Node) -> Combine | None:
     op = op_of(sink)
     return op.combine if isinstance(op, Store | Total) else None
+
+
+@functools.lru_cache(maxsize=256)
+def scalar_payload(op: ps.ScalarOp | OpRecord) -> Payload:
+    return record_payload(op) if isinstance(op, OpRecord) else describe(op).payload
+
+
+def adding() -> Combine:
+    return Combine(scalar_payload(ps.add), 0)

@@ -10,16 +10,13 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
-from pytensor.scalar.basic import add
-
 from frozen_graph.nodes import FrozenApply, Node
 from frozen_graph.traversal import ancestry
-from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.payloads import data_in
 from pytensor_compat.kernels.llvm.assembly import SELF, Function, Module
 from pytensor_compat.kernels.llvm.values import INDEX, Number, product
 from pytensor_compat.kernels.loops import body, elements
-from pytensor_compat.kernels.loops.body import Combine, dtype_of, op_of, operands_of
+from pytensor_compat.kernels.loops.body import dtype_of, op_of, operands_of
 from pytensor_compat.kernels.loops.memory import Counter, Elements, Listed, Span
 from pytensor_compat.kernels.loops.schedules import Loop
 from pytensor_compat.kernels.pieces import Library
@@ -309,7 +306,7 @@ class Writer:
                 register.put(zero, self._column_total(sink, column, k))
         yield
         with code.counting(count, unrolled=False) as column:
-            register, combine = self._register(), Combine(describe(add).payload, 0)
+            register, combine = self._register(), body.adding()
             for k in range(len(vectors)):
                 total = register.get(target.kind.dtype, self._column_total(sink, column, k))
                 at = [Number(INDEX, column), Number(INDEX, str(k))][:: -1 if op.axis else 1]

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from pytensor import config
-from pytensor.scalar.basic import AND, OR, XOR, Add, Mul, add, maximum, minimum, mul
+from pytensor.scalar.basic import AND, OR, XOR, Add, Mul, maximum, minimum, mul
 from pytensor.tensor.elemwise import DimShuffle
 
 from frozen_graph.nodes import FrozenApply, FrozenInput, Node
 from frozen_graph.payload import Payload
-from pytensor_compat.conversion.describing import describe, record_payload
-from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.kernels.dependencies import aliases_of
 from pytensor_compat.kernels.llvm.values import Declined
@@ -22,6 +19,7 @@ from pytensor_compat.kernels.loops import body
 from pytensor_compat.kernels.loops.body import Combine, dtype_of, number_type
 from pytensor_compat.kernels.lowering.arrays import Same
 from pytensor_compat.kernels.lowering.cells import (
+    OTHER_THAN_DECLARED,
     Extent,
     Tensor,
     as_node,
@@ -36,15 +34,6 @@ from pytensor_compat.upstream import numba_backend, numba_ops, numba_runtime
 
 _EXTREMES = type(maximum), type(minimum)
 _NOT_ALIGNED = Same(numba_ops.NOT_ALIGNED)
-
-
-@functools.lru_cache(maxsize=256)
-def payload_of(op: Any) -> Payload:
-    return record_payload(op) if isinstance(op, OpRecord) else describe(op).payload
-
-
-def adding() -> Combine:
-    return Combine(payload_of(add), 0)
 
 
 @functools.lru_cache(maxsize=256)
@@ -90,7 +79,7 @@ def scalar_op(cells: Unroller, node: FrozenApply) -> list[Tensor]:
 
 def elemwise(cells: Unroller, node: FrozenApply) -> list[Tensor]:
     """An op that overwrites an argument does so here too, since the caller may rely on that."""
-    op = payload_of(state_of(node.op.value.thing)["scalar_op"])
+    op = body.scalar_payload(state_of(node.op.value.thing)["scalar_op"])
     overwritten = {
         j: node.inputs[i]
         for j, (i,) in aliases_of(node, "destroy_map").items()
@@ -105,7 +94,7 @@ def elemwise(cells: Unroller, node: FrozenApply) -> list[Tensor]:
     for j, value in overwritten.items():
         new, target = results[j], tensors[value].array
         # The stores are in one loop with all the loads, and a step makes its stores last.
-        stores = cells.stores(new, target)
+        stores = cells.stores(new, cells.sized(target, short_shape(new.shape), OTHER_THAN_DECLARED))
         results[j] = cells.stored(cells.after(target, stores), short_shape(new.shape), new.shape)
     return results
 
@@ -167,7 +156,7 @@ def reduction(cells: Unroller, node: FrozenApply) -> list[Tensor]:
     skips_nan = cls in _EXTREMES and total.startswith("float") and numba_backend.extremes_skip_nan()
     if skips_nan is None:
         raise Declined
-    combine = Combine(payload_of(op.scalar_op), op.scalar_op.identity, skips_nan)
+    combine = Combine(body.scalar_payload(op.scalar_op), op.scalar_op.identity, skips_nan)
     cells.may_fail(combine.op, (total, total), (total,))
     axes = range(ndim) if op.axis is None else [axis % ndim for axis in op.axis]
     return [converted(cells, reduced(cells, tensor, axes, combine, total), dtype)]
@@ -238,5 +227,5 @@ def dot(cells: Unroller, node: FrozenApply) -> list[Tensor]:
         cells.fitted(factor, (rows, terms, columns), _NOT_ALIGNED) for factor in factors
     )
     cells.same([factor.shape[1] for factor in factors], _NOT_ALIGNED)
-    (products,) = mapped(cells, payload_of(mul), factors, [dtype], (rows, terms, columns))
-    return [converted(cells, reduced(cells, products, [1], adding(), "float64"), dtype)]
+    (products,) = mapped(cells, body.scalar_payload(mul), factors, [dtype], (rows, terms, columns))
+    return [converted(cells, reduced(cells, products, [1], body.adding(), "float64"), dtype)]

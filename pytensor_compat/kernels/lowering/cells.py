@@ -10,15 +10,14 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from pytensor.scalar.basic import ScalarType
 
 from frozen_graph.nodes import FrozenApply, Node
-from frozen_graph.payload import Payload
-from pytensor_compat.conversion.payloads import tensor_type_payload
 from pytensor_compat.kernels.loops import body
-from pytensor_compat.kernels.loops.body import INDEX_TYPE, dtype_of, number_type, op_of
+from pytensor_compat.kernels.loops.body import INDEX_TYPE, array_type, dtype_of, number_type, op_of
 from pytensor_compat.kernels.lowering import arrays
 from pytensor_compat.kernels.lowering.arrays import Same
 from pytensor_compat.parameters.short_axes import short_lengths
@@ -49,12 +48,10 @@ def cell_shape(shape: Sequence[Extent]) -> tuple[int, ...]:
 def cell_indices(shape: Sequence[Extent]) -> Iterator[list[Extent]]:
     """The index of each cell: numbers along the short axes, and positions along the long ones."""
     axes = itertools.count()
-    choices = [range(n) if isinstance(n, int) else [body.position(next(axes))] for n in shape]
+    choices: list[Sequence[Extent]] = [
+        range(n) if isinstance(n, int) else [body.position(next(axes))] for n in shape
+    ]
     return map(list, itertools.product(*choices))
-
-
-def array_type(dtype: str, ndim: int) -> Payload:
-    return tensor_type_payload(dtype, (None,) * ndim)
 
 
 class Tensor:
@@ -222,9 +219,9 @@ class Cells:
         moved = long_parts(tensor.shape, index)
         is_in_place = moved == body.positions(rank)
         pairs = zip(tensor.shape, index, strict=True)
-        own = [i if isinstance(n, int) else 0 for n, i in pairs]
+        own: list[Any] = [i if isinstance(n, int) else 0 for n, i in pairs]
         if all(isinstance(i, int) for i in own):
-            cell = tensor.cells[tuple(own)]
+            cell: Node = tensor.cells.item(*own)
             if isinstance(op_of(cell), body.Checked) and moved == body.positions(len(moved)):
                 if not self._computed.intersection(cell.inputs):
                     return cell  # A row's index is checked where the row starts.

@@ -23,10 +23,19 @@ Domain = tuple[Node, ...]
 
 
 class Single(NamedTuple):
-    """A node outside the loops. It gets copies of some inputs, which others still need."""
+    """A node outside the loops.
+
+    Attributes
+    ----------
+    copied
+        The positions of inputs that it would overwrite while others still need them.
+    offered
+        For an `Empty`: an array that may serve in its place, if it is ours and dense.
+    """
 
     node: FrozenApply
     copied: Sequence[int] = ()
+    offered: Sequence[Node] = ()
 
 
 class Group(NamedTuple):

@@ -13,14 +13,12 @@ from frozen_graph.nodes import FrozenApply, FrozenConstant, Node
 from pytensor_compat.conversion.payloads import data_in
 from pytensor_compat.kernels.llvm.values import Declined
 from pytensor_compat.kernels.loops import body
-from pytensor_compat.kernels.loops.body import dtype_of, op_of
+from pytensor_compat.kernels.loops.body import array_type, dtype_of, op_of
 from pytensor_compat.kernels.lowering import arrays
-from pytensor_compat.kernels.lowering.arithmetic import adding, payload_of
 from pytensor_compat.kernels.lowering.arrays import Same
 from pytensor_compat.kernels.lowering.cells import (
     Extent,
     Tensor,
-    array_type,
     as_node,
     cell_indices,
     cell_shape,
@@ -161,12 +159,12 @@ def _stretched(cells: Unroller, value: Node, shape: list[Extent], error: Same) -
 def _updated_cell(cells: Unroller, old: Node, new: Node, sets: bool) -> Node:
     if not sets:
         dtype = np.result_type(dtype_of(old), dtype_of(new)).name
-        (new,) = cells.apply(body.Compute(payload_of(add)), [old, new], dtype)
+        (new,) = cells.apply(body.Compute(body.scalar_payload(add)), [old, new], dtype)
     return cells.cast(new, dtype_of(old))
 
 
 class _Selection(NamedTuple):
-    """The elements that indices select. Among its axes, those of the indices start at ``first``.
+    """The elements that indices select. The indices' ``ndim`` axes start at ``first``.
 
     ``sources`` has for each of the array's axes its checked index, or else its axis here.
     """
@@ -174,11 +172,11 @@ class _Selection(NamedTuple):
     shape: list[Extent]
     sources: list[Tensor | int]
     first: int
-    count: int
+    ndim: int
 
-    def index(self, cells: Unroller, at: Sequence[Extent]) -> list[Extent]:
+    def source_of(self, cells: Unroller, at: Sequence[Extent]) -> list[Extent]:
         """Where in the array one of the selected elements is."""
-        own, rank = at[self.first : self.first + self.count], len(long_parts(self.shape))
+        own, rank = at[self.first : self.first + self.ndim], len(long_parts(self.shape))
         return [
             at[source] if isinstance(source, int) else cells.broadcast_at(source, own, rank)
             for source in self.sources
@@ -189,13 +187,13 @@ def _scattered(
     cells: Unroller, node: FrozenApply, target: Node, selection: _Selection, values: Tensor
 ) -> list[Node]:
     lengths, sets = long_parts(selection.shape), node.op.value.thing.set_instead_of_inc
-    store = body.Store(len(lengths), None if sets else adding())
+    store = body.Store(len(lengths), None if sets else body.adding())
     return [
         store(
             [
                 cells.broadcast_at(values, at, len(lengths)),
                 target,
-                *map(as_node, selection.index(cells, at)),
+                *map(as_node, selection.source_of(cells, at)),
                 *lengths,
             ]
         )
@@ -339,7 +337,7 @@ def _sliced(cells: Unroller, tensor: Tensor, entries: Sequence[Any]) -> Tensor:
 def _gathered(cells: Unroller, tensor: Tensor, selection: _Selection) -> Tensor:
     rank = len(long_parts(selection.shape))
     return cells.tensor(
-        selection.shape, lambda at: cells.at(tensor, selection.index(cells, at), rank)
+        selection.shape, lambda at: cells.at(tensor, selection.source_of(cells, at), rank)
     )
 
 
@@ -360,15 +358,15 @@ def _within_rows(cells: Unroller, node: FrozenApply, entries: Sequence[Any]) -> 
     values = _stretched(cells, node.inputs[1], selection.shape, _NOT_BROADCASTABLE)
     lengths, found = long_parts(selection.shape), tensor.cells.copy()
     for at in cell_indices(selection.shape):
-        index = selection.index(cells, at)
+        index = selection.source_of(cells, at)
         if long_parts(tensor.shape, index) != body.positions(len(lengths)):
             return None
         short = [i if isinstance(n, int) else 0 for n, i in zip(tensor.shape, index, strict=True)]
         value = cells.broadcast_at(values, at, len(lengths))
         for where in np.ndindex(found.shape):
-            new = _updated_cell(cells, found[where], value, sets)
+            new = _updated_cell(cells, old := found.item(where), value, sets)
             for own, k, count in zip(short, where, found.shape, strict=True):
-                new = cells.if_equal(own, k, new, found[where]) if count > 1 else new
+                new = cells.if_equal(own, k, new, old) if count > 1 else new
             found[where] = new
     rows = iter(lengths)
     shape = [n if isinstance(n, int) else next(rows) for n in tensor.shape]
@@ -392,7 +390,7 @@ def scatter(cells: Unroller, node: FrozenApply) -> list[Tensor]:
     short = [n if n != 1 else None for n in short_shape(values.shape)]
     array, selection = _selection(cells, array, entries, short, node in cells.volatile)
     values = _stretched(cells, node.inputs[1], selection.shape, _NOT_BROADCASTABLE)
-    indices = selection.shape[selection.first : selection.first + selection.count]
+    indices = selection.shape[selection.first : selection.first + selection.ndim]
     if op.set_instead_of_inc and any(isinstance(n, int) and n > 1 for n in indices):
         raise Declined  # Of two writes to one element, the later might come first.
     view = cells.sized(array.array, short_shape(array.shape), _NOT_BROADCASTABLE)

@@ -24,6 +24,7 @@ from frozen_graph.nodes import FrozenApply, Node
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.kernels.lowering import arithmetic, indexing, shapes
 from pytensor_compat.kernels.lowering.fuse import fused
+from pytensor_compat.kernels.lowering.recycle import recycled
 from pytensor_compat.kernels.lowering.stages import Plan, staged
 from pytensor_compat.kernels.lowering.unroll import Rule, opened, unrolled
 from pytensor_compat.kernels.lowering.unswitch import unswitched
@@ -77,4 +78,5 @@ def planned(graph: FrozenFunctionGraph, library: Library, thin: Collection[Node]
     cells = _shown("unrolling", unrolled(graph, library, thin, rules))
     cells = _shown("unswitching", unswitched(cells))
     order = _shown("fusing", fused(cells, len(graph.outputs)))
-    return _shown("staging", staged(order))
+    plan = _shown("staging", staged(order))
+    return _shown("recycling", recycled(plan, order.memory))

@@ -11,9 +11,8 @@ from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, FrozenOutput, Node, type_of
 from frozen_graph.traversal import postorder
 from pytensor_compat.kernels.loops import body
-from pytensor_compat.kernels.loops.body import dtype_of, number_type, op_of, operands_of
+from pytensor_compat.kernels.loops.body import array_type, dtype_of, number_type, op_of, operands_of
 from pytensor_compat.kernels.lowering import arrays
-from pytensor_compat.kernels.lowering.cells import array_type
 from pytensor_compat.kernels.lowering.fuse import Domain, Group, Order, Single
 
 

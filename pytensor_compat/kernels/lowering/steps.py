@@ -1,4 +1,4 @@
-"""The last pass: the driver's code for each step of a plan."""
+"""The driver's code for each step of a plan."""
 
 from __future__ import annotations
 
@@ -14,10 +14,8 @@ from pytensor_compat.kernels.emitter import Emitter
 from pytensor_compat.kernels.llvm.assembly import Function
 from pytensor_compat.kernels.llvm.integers import larger
 from pytensor_compat.kernels.llvm.values import INDEX, Array, Number, Value, View, as_array
-from pytensor_compat.kernels.loops import body, elements
+from pytensor_compat.kernels.loops import body, calling, elements
 from pytensor_compat.kernels.loops.body import dtype_of, op_of
-from pytensor_compat.kernels.loops.schedules import Layout, Loop, scheduled
-from pytensor_compat.kernels.loops.writer import Writer
 from pytensor_compat.kernels.lowering import arrays
 from pytensor_compat.kernels.lowering.fuse import Single
 from pytensor_compat.kernels.lowering.stages import Stage
@@ -32,7 +30,8 @@ def inputs_of(step: Single | Stage) -> Sequence[Node]:
     """The values that a step reads. Its other inputs only had to come first."""
     if isinstance(step, Stage):
         return [*step.inputs, *(length for own in step.other_lengths for length in own)]
-    return step.node.inputs[:1] if isinstance(op_of(step.node), arrays.After) else step.node.inputs
+    is_after = isinstance(op_of(step.node), arrays.After)
+    return step.node.inputs[:1] if is_after else [*step.node.inputs, *step.offered]
 
 
 def outputs_of(step: Single | Stage) -> Sequence[Node]:
@@ -136,32 +135,20 @@ def _single(emitter: Emitter, node: FrozenApply, given: Sequence[Value]) -> Sequ
 
 
 def _loop(emitter: Emitter, stage: Stage, given: Sequence[Value]) -> list[Value]:
-    code, count, library = emitter.code, len(stage.inputs), emitter.library
+    code, count = emitter.code, len(stage.inputs)
     for i, other in enumerate(given[count:]):
         axis = i % stage.rank
         message = numba_backend.OTHER_LENGTH.format(input=1, axis=axis)
         code.require_equal(_number(given[axis]).operand, _number(other).operand, message)
-    arguments, layouts = [], []
-    for value, inner in zip(given, stage.body.inputs, strict=False):
-        if body.is_number(inner):
-            arguments.append(_number(value).argument)
-            layouts.append(None)
-            continue
-        layouts.append(layout := Layout.of(array := as_array(code, value)))
-        pairs = zip(array.strides, layout.strides, strict=True)
-        arguments += [f"ptr {array.data}", *(f"i64 {own}" for own, known in pairs if known is None)]
-    totals = [Kind(dtype_of(total)) for total in outputs_of(stage)]
-    slots = [code.alloca(kind.element) for kind in totals]
-    loop = Loop(stage.body, tuple(layouts), tuple((axis,) for axis in range(stage.rank)))
-    if (key := (loop, emitter.repeats)) not in library.loops:
-        loop = scheduled(loop, library, has_small_arrays=emitter.repeats)
-        # Only the highest effort runs LLVM's own vectoriser, for which lanes leave nothing to do.
-        effort = 2 if loop.lanes > 1 else 3
-        library.loops[key] = library.assembled(Writer(loop, library).write(), (), effort)
-    piece = emitter.module.called[library.loops[key].name] = library.loops[key]
-    code.call(piece.name, "ptr %error", *arguments, *(f"ptr {slot}" for slot in slots))
-    code.stop_on_error()
-    return [Number(k, code.load(k.element, slot)) for k, slot in zip(totals, slots, strict=True)]
+    return calling.run(emitter, stage.body, given[:count])
+
+
+def _can_serve(emitter: Emitter, array: Value, lengths: Sequence[Value]) -> bool:
+    """Whether an array that a loop reads can be its result. An inner graph keeps its arrays."""
+    if emitter.repeats or not (isinstance(array, Array) and emitter.allocated(array)):
+        return False
+    ones = [_number(length).operand == "1" for length in lengths]
+    return array.kind.layout == "C" and [length == "1" for length in array.shape] == ones
 
 
 def _copy(emitter: Emitter, value: Value, type_: Payload) -> Value:
@@ -179,6 +166,10 @@ def write(emitter: Emitter, step: Single | Stage, given: Sequence[Value | None])
             for i, value in enumerate(given)
             if value
         ]
-        results = list(_single(emitter, step.node, passed))
+        own = passed[: len(passed) - len(step.offered)]
+        if step.offered and _can_serve(emitter, passed[-1], own):
+            results = passed[-1:]
+        else:
+            results = list(_single(emitter, step.node, own))
     emitter.done([*filter(None, given), *passed, *results])
     return results

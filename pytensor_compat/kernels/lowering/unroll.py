@@ -132,7 +132,7 @@ def _volatile(graph: FrozenFunctionGraph) -> set[Node]:
     overwritten = set()
     for node in graph.nodes:
         for name in ("view_map", "destroy_map"):
-            for j, (i, *_) in aliases_of(node, name).items():  # type: ignore[arg-type]
+            for j, (i, *_) in aliases_of(node, name).items():
                 if node.inputs[i] in inputs:
                     given = inputs[node.outputs[j]] = inputs[node.inputs[i]]
                     overwritten |= {given} if name == "destroy_map" else set()
