@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
 from pytensor.graph.basic import Apply, Constant
-from pytensor.scalar.basic import ScalarType
 from pytensor.tensor import special
 from pytensor.tensor.basic import Join
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
-from pytensor.tensor.type import TensorType
-from pytensor.tensor.type_other import SliceType
+from pytensor.tensor.type_other import NoneTypeT, SliceType
 
 from pytensor_compat.upstream import lines
 
@@ -24,31 +22,37 @@ SOFTMAXES: tuple[type, ...] = tuple(
 WHOLE, PART = slice(None), slice(0)
 
 
-def _entries(node: Apply) -> Iterator[int | slice | None]:
-    position = 1 + isinstance(node.op, WRITES)
+class Entry(NamedTuple):
+    """``by`` is `WHOLE`, `PART` or an operand's position. A new axis has None for ``axis``."""
+
+    axis: int | None
+    by: int | slice
+
+
+def indices_of(node: Apply) -> list[Entry] | None:
+    """What stands between the brackets, up to the last axis. None if there is a mask."""
+    position, axes, found = (
+        1 + isinstance(node.op, WRITES),
+        iter(range(node.inputs[0].type.ndim)),
+        [],
+    )
     for entry in getattr(node.op, "idx_list", None) or node.inputs[position:]:
         if isinstance(entry, slice):
             position += sum(part is not None for part in (entry.start, entry.stop, entry.step))
-            yield WHOLE if entry == WHOLE else PART
+            found.append(Entry(next(axes), WHOLE if entry == WHOLE else PART))
             continue
         index = node.inputs[position]
-        if isinstance(index.type, SliceType):
-            yield WHOLE if isinstance(index, Constant) and index.data == WHOLE else PART
+        if isinstance(index.type, NoneTypeT):
+            found.append(Entry(None, PART))
+        elif isinstance(index.type, SliceType):
+            is_whole = isinstance(index, Constant) and index.data == WHOLE
+            found.append(Entry(next(axes), WHOLE if is_whole else PART))
+        elif "int" in index.type.dtype:
+            found.append(Entry(next(axes), position))
         else:
-            is_number = isinstance(index.type, TensorType | ScalarType)
-            yield position if is_number and "int" in index.type.dtype else None
+            return None
         position += 1
-
-
-def indices_of(node: Apply) -> list[int | slice] | None:
-    """For each axis of an indexed array: `WHOLE`, `PART`, or which operand holds its index.
-
-    None if there is a mask or a new axis among the indices.
-    """
-    entries = list(_entries(node))
-    known = [entry for entry in entries if entry is not None]
-    rest = [WHOLE] * (node.inputs[0].type.ndim - len(known))
-    return [*known, *rest] if len(known) == len(entries) else None
+    return [*found, *(Entry(axis, WHOLE) for axis in axes)]
 
 
 def parts_of(node: Apply) -> tuple[range, int] | None:

@@ -80,6 +80,9 @@ class _Table:
                 lambda: self.column("matrix") @ b.parameter(WIDTH, WIDTH),
                 lambda: b.parameter(GROUPS, WIDTH)[self.column("group")],
                 lambda: b.parameter(WIDTH, GROUPS)[:, self.column("group")].T,
+                lambda: b.parameter(GROUPS)[self.column("group"), None] * b.parameter(WIDTH),
+                lambda: b.parameter(GROUPS, WIDTH, 2)[self.column("group"), :, self.column("flag")],
+                lambda: b.parameter(WIDTH, GROUPS, 2)[:, self.column("group"), 1].T,
                 lambda: self.vector()[:, None] * b.parameter(WIDTH),
             ]
         )()
@@ -114,6 +117,10 @@ class _Table:
             lambda: m()[:, [2, 0, 0]],
             self._updated,
             lambda: pt.linalg.solve_triangular(b.triangle(), m().T, lower=True).T,
+            lambda: pt.linalg.solve(
+                b.triangle() * (2 + pt.tanh(v()))[:, None, None], m(), b_ndim=1
+            ),
+            lambda: (pt.stack([m(), m()], axis=1) @ m()[:, :, None]).sum((1, 2)),
         ]
 
     def _updated(self):

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("shim")
 W, WEIGHTS = pt.dvector("w", shape=(20,)), np.linspace(-1, 1, 20)
 
 
-def table(seed=0, rows=300):
+def table(seed=0, rows=600):
     return np.random.default_rng(seed).normal(size=(rows, 2))
 
 
@@ -42,11 +42,11 @@ def written_through(x):
 
 CHANGES = {
     "set_value": lambda x: x.set_value(table(1)),
-    "other rows": lambda x: x.set_value(table(0, 299)),
+    "other rows": lambda x: x.set_value(table(0, 599)),
     "no rows": lambda x: x.set_value(table(0, 0)),
-    "the same bytes in another shape": lambda x: x.set_value(table().reshape(200, 3)),
-    "the same bytes by column": lambda x: x.set_value(table().reshape(2, 300).T, borrow=True),
-    "with gaps": lambda x: x.set_value(table(0, 600)[::2], borrow=True),
+    "the same bytes in another shape": lambda x: x.set_value(table().reshape(400, 3)),
+    "the same bytes by column": lambda x: x.set_value(table().reshape(2, 600).T, borrow=True),
+    "with gaps": lambda x: x.set_value(table(0, 1200)[::2], borrow=True),
     "a write through borrow": written_through,
     "another function's update": lambda x: compiled([], [], updates={x: x + 1})(),
 }
@@ -66,6 +66,19 @@ def test_each_change_takes_effect_and_is_prepared_once(change):
     assert ahead.call_count == 2
     x.set_value(table())
     assert_array_equal(run(WEIGHTS)[1], first[1])
+
+
+def test_data_that_keep_changing_give_the_same_bits_and_are_kept_once_they_settle():
+    x = pytensor.shared(table())
+    run = compiled([W], basis(x) @ W)
+    ahead, firsts = counted(run), []
+    for step in range(40):
+        x.set_value(table(step % 2))
+        firsts.append(run(WEIGHTS))
+        assert_array_equal(firsts[-1], firsts[step % 2])
+    for _ in range(100):
+        assert_array_equal(run(WEIGHTS), firsts[1])
+    assert ahead.call_count <= 40 + 16
 
 
 def test_a_write_to_an_array_that_was_given_up_changes_nothing():
@@ -89,6 +102,13 @@ def test_data_that_the_function_updates_are_not_kept():
 def test_what_is_cheaper_to_compute_than_to_compare_is_not_kept():
     x = pytensor.shared(table(rows=100_000))
     assert said(compiled([W], (x * 2 + 1) @ W[:2])) == []
+
+
+def test_a_huge_result_is_kept_only_if_each_call_would_hold_it_anyway():
+    x = pytensor.shared(np.linspace(0, 1, 4_000))
+    pairs = pt.sin(x[:, None] - x) ** 2
+    assert said(compiled([W], pt.exp(pairs * W[0]).sum())) == []
+    assert said(compiled([W], pairs @ (x * W[0])))
 
 
 OVERWRITING = {

@@ -115,6 +115,14 @@ def test_an_argument_with_a_value_for_each_row_keeps_them():
     assert_right(run, [effects], outputs, X)
 
 
+def test_an_argument_that_has_as_many_elements_by_chance_is_no_obstacle():
+    effects = pt.dvector("effects", shape=(N,))
+    cost = ((Y - effects[G]) ** 2).sum() + (effects**2).sum()
+    run = compiled([effects], outputs := [cost, pt.grad(cost, effects)])
+    assert said(run) == ["600 rows became 10"]
+    assert_right(run, [effects], outputs, X)
+
+
 def test_without_fastmath_the_rows_keep_their_order():
     with pytensor.config.change_flags(numba__fastmath=False):
         run = compiled([A], pt.zeros(5)[G].inc(A[G] * Y))

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import pytensor_compat as pc
 from tests.data.calling import said_lately, sampled
+from tests.support import loop
 
 pytestmark = [pytest.mark.client, pytest.mark.usefixtures("shim")]
 POINT, WAVES = np.linspace(-1, 1, 7), np.arange(1.0, 5)
@@ -87,6 +88,19 @@ def test_lengths_may_disagree_between_two_changes_and_never_broadcast(pm, nutpie
     assert_allclose(sampled(halfway.with_data(x=given["x"], g=given["g"]), POINT), by_hand(given))
 
 
+def test_a_loop_over_the_data_takes_new_data_after_the_shim_is_gone(pm, nutpie):
+    with pm.Model() as model:
+        x, rate = pm.Data("x", np.arange(5.0)), pm.Flat("rate")
+        total = loop(lambda now, s: s / 2 + now, sequences=x, outputs_info=pt.zeros(()))[-1]
+        steps = loop(
+            lambda now, s, r: s + now * r, sequences=x, outputs_info=total, non_sequences=rate
+        )
+        pm.Potential("last", steps[-1])
+    compiled = nutpie.compile_pymc_model(model)
+    pc.uninstall()
+    assert sampled(compiled.with_data(x=[4.0, 2.0, 1.0]), [3.0]) == [0, 3 + 7 * 3, 7]
+
+
 def test_a_bad_index_raises_when_the_data_are_prepared(pm, nutpie):
     bad, words = {**data(0), "g": data(0)["g"] + 1}, r"(?s)3.*effects.*3"
     with pytest.raises(IndexError, match=words):
@@ -98,7 +112,7 @@ def test_a_bad_index_raises_when_the_data_are_prepared(pm, nutpie):
 
 
 def test_pymcs_own_gradient_follows_set_data(pm):
-    model = model_of(pm, data(0))
+    model = model_of(pm, data(0, 3_000))
     run = model.logp_dlogp_function(ravel_inputs=True, mode="NUMBA")
     run.set_extra_values({})
     assert "what depends only on 'x' is kept until the data change" in said_lately()
@@ -110,6 +124,8 @@ def test_pymcs_own_gradient_follows_set_data(pm):
 @pytest.mark.slow
 def test_advi_keeps_what_depends_on_the_data(pm):
     options = {"obj_optimizer": pm.adam(learning_rate=0.02), "compile_kwargs": {"mode": "NUMBA"}}
-    fit = pm.fit(1500, model=model_of(pm, data(1)), progressbar=False, random_seed=0, **options)
+    fit = pm.fit(
+        1500, model=model_of(pm, data(1, 3_000)), progressbar=False, random_seed=0, **options
+    )
     assert "what depends only on 'x' is kept until the data change" in said_lately()
-    assert_allclose(fit.mean.eval(), best(data(1)), atol=0.15)
+    assert_allclose(fit.mean.eval(), best(data(1, 3_000)), atol=0.15)

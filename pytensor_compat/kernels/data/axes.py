@@ -197,12 +197,12 @@ def _counts_up(index: Variable, axis: int) -> bool:
     return values[-1] == len(values) - 1 and np.array_equal(values, np.arange(len(values)))
 
 
-def _selection(node: Apply, entries: Sequence[int | slice]) -> list[Path | None]:
+def _selection(node: Apply, entries: Sequence[upstream.Entry]) -> list[Path | None]:
     """For each axis of ``array[entries]``, where it comes from. ``output`` is the array's axis."""
-    indexed = {entry: axis for axis, entry in enumerate(entries) if isinstance(entry, int)}
+    indexed = {entry: axis for axis, entry in entries if isinstance(entry, int)}
     sliced: list[Path | None] = [
         Path({}, axis) if entry == upstream.WHOLE else None
-        for axis, entry in enumerate(entries)
+        for axis, entry in entries
         if isinstance(entry, slice)
     ]
     arrays = [position for position in indexed if getattr(node.inputs[position].type, "ndim", 0)]
@@ -215,8 +215,8 @@ def _selection(node: Apply, entries: Sequence[int | slice]) -> list[Path | None]
             gathered.append(Path(indices, indexed[counters[0]], counter=counters[0]))
         else:
             gathered.append(Path(indices, None))
-    axes = list(indexed.values())
-    start = axes[0] if axes and axes[-1] - axes[0] < len(axes) else 0  # NumPy's rule.
+    places = [place for place, entry in enumerate(entries) if isinstance(entry.by, int)]
+    start = places[0] if places and places[-1] - places[0] < len(places) else 0  # NumPy's rule.
     return [*sliced[:start], *gathered, *sliced[start:]]
 
 

@@ -1,4 +1,4 @@
-"""Which results are cheaper to keep than to compute, for data that may change at any call.
+"""Which results of the data fit in memory, and which are cheaper to keep than to compute.
 
 Work is counted in passes of one cheap operation over one element, about 0.2 ns each.
 """
@@ -6,7 +6,7 @@ Work is counted in passes of one cheap operation over one element, about 0.2 ns 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pytensor.scalar as ps
@@ -22,14 +22,18 @@ from pytensor_compat.conversion.freezing import node_order
 from pytensor_compat.kernels.data import folding, split
 from pytensor_compat.upstream import operands as upstream
 
-#: A change of the data costs a copy of them and a store of the result, which this keeps to a fifth.
+#: Comparing the data and storing the result then add at most a fifth, if the data keep changing.
 _LEAST_GAIN = 5
 #: Less than this would not pay for the comparison's steps in Python.
 _LEAST_WORK = 50_000
+#: A result of so many elements may be kept, however small the data are.
+_ALWAYS_AFFORDABLE = 10**7
+
+Data = Mapping[Variable, np.ndarray]
 
 _WITH_LANES = (
-    ps.Exp, ps.Expm1, ps.Log, ps.Log1p, ps.Reciprocal, ps.Sigmoid, ps.Softplus, ps.Sqrt, ps.Tanh,
-    ps.TrueDiv,
+    ps.Cos, ps.Erf, ps.Exp, ps.Expm1, ps.Log, ps.Log1p, ps.Reciprocal, ps.Sigmoid, ps.Sin,
+    ps.Softplus, ps.Sqrt, ps.Tanh, ps.TrueDiv,
 )  # fmt: skip
 _ONE_PASS = (ARange, CAReduce, Join, MakeVector, *upstream.WRITES)
 _NO_PASS = (ScalarFromTensor, Shape, Shape_i, TensorFromScalar)
@@ -42,7 +46,7 @@ def _size(variable: Variable) -> int:
 def _for_each_element(op: object) -> int:
     if isinstance(op, ps.Composite):
         return sum(_for_each_element(node.op) for node in op.fgraph.apply_nodes)
-    return 1 if isinstance(op, split.ARITHMETIC) else 6 if isinstance(op, _WITH_LANES) else 40
+    return 1 if isinstance(op, split.ARITHMETIC) else 7 if isinstance(op, _WITH_LANES) else 40
 
 
 def _work(node: Apply) -> float:
@@ -58,19 +62,36 @@ def _work(node: Apply) -> float:
     return max(sizes) * (1 if isinstance(op, _ONE_PASS) else 20)
 
 
-def worth_keeping(
-    outputs: Sequence[Variable], data: Mapping[Variable, np.ndarray]
-) -> list[Variable]:
+def _in_memory(outputs: Sequence[Variable]) -> set[Variable]:
+    """The arrays that any call would hold whole, since no loop can make them as it goes."""
+    fused = (CAReduce, Elemwise, *split.VIEWS)
+    nodes = (node for node in node_order(outputs, ()) if not isinstance(node.op, fused))
+    return {*outputs, *(operand for node in nodes for operand in node.inputs)}
+
+
+def affordable(
+    outputs: Sequence[Variable], data: Data, types: Collection[type]
+) -> dict[Variable, Variable]:
+    """The last values of these types that follow from the data, each with a graph for it alone."""
+    allowed = {
+        variable
+        for variable in split.derived(outputs, data)
+        if type(variable.type) in types and not split.is_free(variable.owner)
+    }
+    most = max(2 * sum(array.size for array in data.values()), _ALWAYS_AFFORDABLE)
+    while True:
+        kept = split.frontier(outputs, allowed)
+        found = dict(zip(kept, folding.with_values(split.ahead(kept), data), strict=True))
+        large = {variable for variable, sized in found.items() if _size(sized) > most}
+        if not large or not (large := large - _in_memory(outputs)):
+            return found
+        allowed -= large
+
+
+def worth_keeping(outputs: Sequence[Variable], data: Data) -> list[Variable]:
     """The values to compute from the data alone, judged by the lengths that those have now."""
-    derived = split.derived(outputs, data)
-
-    def is_candidate(variable: Variable) -> bool:
-        is_array = type(variable.type) is TensorType
-        return is_array and variable in derived and not split.is_free(variable.owner)
-
-    candidates = split.frontier(outputs, is_candidate)
     kept, total = [], 0.0
-    for variable, sized in zip(candidates, folding.with_values(candidates, data), strict=True):
+    for variable, sized in affordable(outputs, data, [TensorType]).items():
         work = sum(map(_work, node_order([sized], ())))
         compared = sum(data[source].size for source in ancestors([variable]) if source in data)
         if work >= _LEAST_GAIN * (compared + _size(sized)):

@@ -55,7 +55,10 @@ def _types(node: Apply, operands: list[Variable]) -> list[Type]:
     if any(type(type_) is not TensorType for type_ in own) or package_of(type(op)) != "pytensor":
         return own
     if isinstance(op, _INFERRING):
-        made = node.op.make_node(*operands).outputs
+        try:
+            made = node.op.make_node(*operands).outputs
+        except TypeError:  # Before 3.0, a Subtensor refuses an index that has been widened.
+            return own
     elif isinstance(op, upstream.SOFTMAXES) and own[0].ndim == operands[-1].type.ndim:
         made = operands[-1:]
     else:

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+#: Data that keep changing are copied only at one call in so many. The same code runs either way.
+_RETRY = 16
+
 
 def _dense(value: object) -> np.ndarray:
     array = np.asarray(value)
@@ -48,22 +51,26 @@ class Keeping:
     ) -> None:
         self.positions, self.ahead, self.rest = positions, ahead, rest
         self._latest: tuple[Sequence[_Copy], Sequence[object]] | None = None
+        self._misses = 0
 
     def _anew(self, given: Sequence[object]) -> Sequence[object]:
         self._latest = None
+        self._misses += 1
+        if self._misses > 2 and self._misses % _RETRY:
+            return self.ahead(*[_dense(given[position]) for position in self.positions])
         copies = [_Copy.of(position, given[position]) for position in self.positions]
         kept = self.ahead(*[copy.array for copy in copies])  # A result may be a view of these.
         self._latest = copies, kept
         return kept
 
-    def kept(self, given: Sequence[object]) -> Sequence[object]:
+    def _kept(self, given: Sequence[object]) -> Sequence[object] | None:
         if (latest := self._latest) is None:
-            return self._anew(given)
+            return None
         for copy in latest[0]:
             if not copy.equals(given[copy.position]):
-                del latest, copy  # So that their memory can serve again.
-                return self._anew(given)
+                return None
+        self._misses = 0
         return latest[1]
 
     def __call__(self, *given: object) -> object:
-        return self.rest(*given, *self.kept(given))
+        return self.rest(*given, *(self._kept(given) or self._anew(given)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,10 @@ from pytensor.tensor.type import TensorType
 
 from pytensor_compat.cache.report import Record, Step
 from pytensor_compat.kernels.data import costs, folding, graphs, merging, opening, split
+from pytensor_compat.kernels.data.costs import Data
 from pytensor_compat.kernels.data.unsigned import unsigned
 
 STAGE, PREPARED, UNPREPARED = "data", "prepared", "not prepared"
-Data = Mapping[Variable, np.ndarray]
 #: Makes a graph callable.
 Compile = Callable[[FunctionGraph], Callable[..., Any]]
 
@@ -70,15 +70,8 @@ def with_fixed(
     outputs: Sequence[Variable], data: Data, compile_: Compile, record: Record
 ) -> Sequence[Variable]:
     """For data that cannot change: they, and all that follows from them alone, are constants."""
-    derived = split.derived(outputs, data)
-
-    def is_kept(variable: Variable) -> bool:
-        is_dense = type(variable.type) in (TensorType, ScalarType)
-        return is_dense and variable in derived and not split.is_free(variable.owner)
-
     with _attempt(record):
-        kept = split.frontier(outputs, is_kept)
-        ahead = dict(zip(kept, folding.with_values(split.ahead(kept), data), strict=True))
+        ahead = costs.affordable(outputs, data, [TensorType, ScalarType])
         values = {old: new.data for old, new in ahead.items() if isinstance(new, Constant)}
         if rest := {old: new for old, new in ahead.items() if old not in values}:
             inputs = _sources(list(rest.values()), data)

@@ -92,7 +92,8 @@ def _follow(rows: Rows, step: Step) -> None:
     if path.counter is not None:
         given = np.asarray(value_of(node.inputs[path.counter]))
         rows.has_length(given.size if given.ndim else int(given))
-    if any(node.inputs[at].type.dtype not in ("float32", "float64") for at, _ in path.summed):
+    sums = [variable for at, _ in path.summed for variable in (node.inputs[at], *node.outputs)]
+    if any(variable.type.dtype not in ("float32", "float64") for variable in sums):
         rows.stop("a sum over them is not of floats")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 import pytensor.scalar as ps
 from pytensor.breakpoint import PdbBreakpoint
@@ -81,16 +81,13 @@ def is_free(node: Apply) -> bool:
     return isinstance(node.op, (*VIEWS, Alloc, AllocEmpty, DeepCopyOp, Eye))
 
 
-def frontier(outputs: Sequence[Variable], is_kept: Callable[[Variable], bool]) -> list[Variable]:
-    """The last variables on the way to the outputs that are to be kept."""
-    found: dict[Variable, bool] = {}
+def frontier(outputs: Sequence[Variable], allowed: Collection[Variable]) -> list[Variable]:
+    """The last of the allowed variables on each way to the outputs."""
 
     def operands(variable: Variable) -> Sequence[Variable]:
-        if variable not in found:
-            found[variable] = variable.owner is not None and is_kept(variable)
-        return variable.owner.inputs if variable.owner and not found[variable] else ()
+        return variable.owner.inputs if variable.owner and variable not in allowed else ()
 
-    return [variable for variable in postorder(outputs, operands) if found[variable]]
+    return [variable for variable in postorder(outputs, operands) if variable in allowed]
 
 
 def ahead(kept: Sequence[Variable]) -> list[Variable]:

@@ -21,14 +21,14 @@ def unsigned(outputs: Sequence[Variable]) -> list[Variable]:
         if not -length <= lowest <= index.data.max() < length < 2**32:
             return index
         if (key := (index, length if lowest < 0 else 0)) not in made:
-            values = index.data.astype("uint32")
-            values[index.data < 0] += np.uint32(length)
+            values = index.data % np.int64(length) if lowest < 0 else index.data
+            values = values.view("uint32") if values.itemsize == 4 else values.astype("uint32")
             made[key] = graphs.constant(values, index.type.shape, index.name)
         return made[key]
 
     def remake(node: Apply, operands: list[Variable]) -> Sequence[Variable]:
         is_indexing = isinstance(node.op, lines.ARRAY_READS + lines.ARRAY_WRITES)
-        for axis, at in enumerate((is_indexing and upstream.indices_of(node)) or ()):
+        for axis, at in (is_indexing and upstream.indices_of(node)) or ():
             if isinstance(at, int) and isinstance(index := operands[at], Constant):
                 length = operands[0].type.shape[axis]
                 if length and np.size(index.data) > 1 and index.type.dtype != "uint32":
