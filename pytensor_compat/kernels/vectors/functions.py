@@ -81,8 +81,9 @@ def _log_of_parts(n: Term, f: Term) -> Term:
 
 
 def _with_limits(x: Term, logarithm: Term) -> Term:
-    limit = x.equals(0).choose(-math.inf, (x < 0).choose(math.nan, x))
-    return ((x > 0) & (x < math.inf)).choose(logarithm, limit)
+    """One comparison for each choice: LLVM takes two for a test of a class, and is slow at that."""
+    limit = x.equals(0).choose(-math.inf, math.nan)
+    return (x > 0).choose(x.equals(math.inf).choose(x, logarithm), limit)
 
 
 def _log(x: Term) -> Term:
