@@ -20,12 +20,19 @@ class Options(NamedTuple):
     late_folding: bool = False
     verify: bool = False
     reuse: bool = True
+    progress: bool = True
 
     @classmethod
     def checked(
-        cls, cache: object, late_folding: object, verify: object, reuse: object = True
+        cls,
+        cache: object,
+        late_folding: object,
+        verify: object,
+        reuse: object = True,
+        progress: object = True,
     ) -> Options:
-        for name, value in (("late_folding", late_folding), ("verify", verify), ("reuse", reuse)):
+        switches = late_folding, verify, reuse, progress
+        for name, value in zip(cls._fields[1:], switches, strict=True):
             if value not in (True, False):
                 raise TypeError(f"{name} must be True or False, not {value!r}")
         if isinstance(cache, str | os.PathLike):
@@ -35,18 +42,24 @@ class Options(NamedTuple):
             cache = os.path.abspath(os.path.expanduser(cache))
         elif not isinstance(cache, bool):
             raise TypeError(f"cache must be False, True or a folder, not {cache!r}")
-        return cls(cache, bool(late_folding), bool(verify), bool(reuse))
+        return cls(cache, *map(bool, switches))
 
     @classmethod
     def from_flags(cls, flags: argparse.Namespace) -> Options:
         cache = flags.cache if flags.cache_dir is None else flags.cache_dir
-        return cls.checked(cache, flags.late_folding, flags.verify, flags.reuse)
+        return cls.checked(cache, flags.late_folding, flags.verify, flags.reuse, flags.progress)
 
     def spelling(self) -> str:
         """The value of ``PYTENSOR_COMPAT`` that gives a child process these options."""
         flags = [f"--cache-dir={self.cache}"] if isinstance(self.cache, str) else []
-        switches = (self.cache is True, self.late_folding, self.verify, not self.reuse)
-        names = ("--cache", "--late-folding", "--verify", "--no-reuse")
+        switches = (
+            self.cache is True,
+            self.late_folding,
+            self.verify,
+            not self.reuse,
+            not self.progress,
+        )
+        names = ("--cache", "--late-folding", "--verify", "--no-reuse", "--no-progress")
         flags += [name for name, on in zip(names, switches, strict=True) if on]
         return shlex.join(flags) or "1"
 
@@ -62,6 +75,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="check each first result against stock PyTensor's",
     )
     add("--no-reuse", dest="reuse", action="store_false", help="keep the fixes, but reuse nothing")
+    add("--no-progress", dest="progress", action="store_false", help="compile in silence")
     add("--explain", action="store_true", help="at exit, say what was compiled anew, and why")
 
 
@@ -92,7 +106,7 @@ def parse_variable(text: str) -> tuple[Options, bool] | None:
     except ValueError as error:
         raise ValueError(
             f"{VARIABLE}={text!r}: {error}. It takes 1, or any of --cache, --cache-dir DIR, "
-            "--late-folding, --verify, --no-reuse and --explain."
+            "--late-folding, --verify, --no-reuse, --no-progress and --explain."
         ) from None
 
 

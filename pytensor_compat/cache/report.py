@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from pytensor_compat import progress
 from pytensor_compat.cache import origin, usage
 from pytensor_compat.cache.origin import Origin
 from pytensor_compat.locks import Lock
@@ -23,6 +24,11 @@ INNER_GRAPHS = "of which inner graphs"
 _WORDS = {
     **{"kernel": "machine code", "pieces": "its pieces"},
     **{HIT: "reused", DISK_HIT: "reused from disk", MISS: "new", BYPASS: "not cached"},
+}
+_ACTIVITIES = {
+    "rewriting": "simplifying",
+    INNER_GRAPHS: "simplifying a loop or subgraph",
+    "Numba": "making machine code",
 }
 _KEPT = 500
 
@@ -97,10 +103,12 @@ class Record:
 
     @contextlib.contextmanager
     def timing(self, activity: str) -> Iterator[None]:
-        """Add a block's time to an activity. What inner blocks add is not counted twice."""
+        """Show an activity, and add a block's time to it. No inner block is counted twice."""
+        subject = f" ({self.origin.purpose})" if self.origin.purpose else ""
         start, before = time.perf_counter(), self.seconds.get(activity, 0.0)
         try:
-            yield
+            with progress.showing(_ACTIVITIES.get(activity, activity) + subject):
+                yield
         finally:
             self.seconds[activity] = before + time.perf_counter() - start
 

@@ -65,7 +65,7 @@ def with_masks_checked(stock: Rule) -> Rule:
     """Compare each mask's lengths with the array's, unless their types show them to be equal."""
 
     def rule(fgraph: FunctionGraph, node: Apply) -> object:
-        array, axis, conditions = node.inputs[0], 0, []
+        array, axis, conditions = pt.as_tensor(node.inputs[0]), 0, []
         for index in lines.indices_of(node, 1 if isinstance(node.op, AdvancedSubtensor) else 2):
             is_mask = getattr(index, "dtype", None) == "bool"
             for own, length in enumerate(index.type.shape) if is_mask else ():

@@ -12,13 +12,14 @@ from pytensor.raise_op import CheckAndRaise
 
 from pytensor_compat.upstream import lines
 
+Parameters = dict[type, tuple[int, ...]]
 #: The parameters that reach the rejection loop of a gamma draw, which never accepts a NaN.
-_GAMMA_SHAPES = {
+_GAMMA_SHAPES: Parameters = {
     rv.BetaRV: (0, 1), rv.DirichletRV: (0,), rv.GammaRV: (0,), rv.InvGammaRV: (0,),
     rv.StudentTRV: (0,),
 }  # fmt: skip
 #: The parameters for whose NaN an integer draw hangs or gives nonsense, where NumPy raises.
-_OF_COUNTS = {
+_OF_COUNTS: Parameters = {
     rv.BinomialRV: (1,), rv.ChoiceWithoutReplacement: (1,), rv.GeometricRV: (0,),
     rv.MultinomialRV: (1,), rv.NegBinomialRV: (0, 1), rv.PoissonRV: (0,),
 }  # fmt: skip
@@ -26,7 +27,7 @@ _OF_COUNTS = {
 _FIRST = 2
 
 
-def _may_be_nan(node: Apply, table: dict[type, tuple[int, ...]]) -> dict[int, Variable]:
+def _may_be_nan(node: Apply, table: Parameters) -> dict[int, Variable]:
     """The parameters in a table that may be NaN, by their position among the inputs."""
     indices = next((table[cls] for cls in type(node.op).__mro__ if cls in table), ())
     given = {_FIRST + index: node.inputs[_FIRST + index] for index in indices}
@@ -60,7 +61,7 @@ def _scale_cauchy(fgraph: FunctionGraph, node: Apply) -> None:
     """Numba's is ``(loc + draw) / scale``, which is right only for 0 and 1."""
     loc, scale = node.inputs[_FIRST:]
     standard = {_FIRST: pt.zeros_like(loc), _FIRST + 1: pt.ones_like(scale)}
-    _redraw(fgraph, node, standard, loc + scale * node.outputs[1])
+    _redraw(fgraph, node, standard, pt.add(loc, pt.mul(scale, node.outputs[1])))
 
 
 def _choose_among_all(fgraph: FunctionGraph, node: Apply) -> None:
@@ -72,7 +73,7 @@ def _choose_among_all(fgraph: FunctionGraph, node: Apply) -> None:
     )
     op = rv.PermutationRV(signature=f"({axes})->({axes or 'a'})", dtype=node.op.dtype)
     following, mixed = op.make_node(rng, size, items).outputs
-    shape = shape[(0,) * batch]
+    shape = pt.as_tensor(shape)[(0,) * batch]
     lengths = tuple(mixed.shape)
     chosen = mixed[(*[slice(None)] * batch, slice(shape.prod()))]
     chosen = chosen.reshape((*lengths[:batch], *shape, *lengths[batch + 1 :]))
@@ -87,7 +88,7 @@ def mend_samplers(fgraph: FunctionGraph) -> None:
             _pass_on_nan(fgraph, node, shapes)
         for at, value in _may_be_nan(node, _OF_COUNTS).items():
             check = CheckAndRaise(ValueError, f"a parameter of a {node.op.name} draw is NaN")
-            checked = check(value, ~pt.isnan(value).any())
+            checked = check.make_node(value, ~pt.isnan(value).any()).outputs[0]
             fgraph.change_node_input(node, at, checked, reason="mend_samplers")
         if lines.HAS_OLD_SAMPLERS and isinstance(node.op, rv.CauchyRV):
             _scale_cauchy(fgraph, node)

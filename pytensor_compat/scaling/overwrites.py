@@ -60,8 +60,9 @@ class _Ledger:
                 del destroyer_of[root]
                 for variable in impact_of.pop(root):
                     del root_of[variable]
-            for table, rows in zip(self.tables, new, strict=True):
-                table.update(rows)
+            root_of |= new[0]
+            impact_of |= new[1]
+            destroyer_of |= new[2]
             for root, node in new[2].items():
                 self.roots.setdefault(node, []).append(root)
             self.unordered |= self.stale

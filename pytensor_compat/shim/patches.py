@@ -14,6 +14,7 @@ from typing import NamedTuple
 from pytensor_compat.collector import collecting_less
 from pytensor_compat.options import Options
 from pytensor_compat.patching import Replacement, Undo, constant, set_attribute, set_handler
+from pytensor_compat.progress import showing
 from pytensor_compat.upstream import gates, targets
 from pytensor_compat.upstream.backends import DISPATCHERS
 from pytensor_compat.upstream.gate import Gate
@@ -265,11 +266,28 @@ def _late_folding() -> Iterator[Patch]:
         yield Patch(cls, "do_constant_folding", held.unless_held, "keep these symbolic")
 
 
+def _step_methods() -> Iterator[Patch]:
+    from pytensor_compat.scaling.step_methods import GradientProbe
+
+    yield Patch("pymc.sampling.mcmc", "tg", GradientProbe, "it takes a gradient for each variable")
+
+
+def _long_step(target: str, name: str, activity: str) -> Patch:
+    def replacement(stock: Callable[..., object]) -> Callable[..., object]:
+        return showing(activity)(collecting_less()(stock))
+
+    return Patch(target, name, replacement, "show progress, and collect garbage less often")
+
+
 def _pymc() -> Iterator[Patch]:
-    core, why = "pymc.model.core", "collect garbage less often"
-    yield Patch(f"{core}:Model", "logp", collecting_less(), why)
-    yield Patch(f"{core}:Model", "dlogp", collecting_less(), why)
-    yield Patch(f"{core}:ValueGradFunction", "__init__", collecting_less(), why)
+    core = "pymc.model.core"
+    yield _long_step(f"{core}:Model", "logp", "building the log density")
+    yield _long_step(f"{core}:Model", "dlogp", "taking the gradient")
+    yield _long_step(f"{core}:ValueGradFunction", "__init__", "taking the gradient")
+
+
+def _pymc_sampling() -> Iterator[Patch]:
+    yield _long_step("pymc.sampling.mcmc", "assign_step_methods", "choosing samplers")
 
 
 def _kernels() -> Iterator[Patch]:
@@ -294,12 +312,13 @@ def _scipy_symbols() -> Iterator[Patch]:
 
 def _nutpie() -> Iterator[Patch]:
     nutpie = "nutpie.compile_pymc"
-    yield Patch(nutpie, targets.NUTPIE_FUNCTIONS, collecting_less(), "collect garbage less often")
+    yield _long_step(nutpie, targets.NUTPIE_FUNCTIONS, "taking the gradient")
     why = "these take seconds to compile"
     ours = functools.partial(_later, gates.NUTPIE, "kernels.nutpie_callbacks")
     yield Patch(nutpie, targets.NUTPIE_LOGP, ours("make_logp"), why)
     yield Patch(nutpie, targets.NUTPIE_EXPAND, ours("make_expansion"), why)
     yield Patch(nutpie, targets.NUTPIE_NUMBA_MODEL, ours("compile_model"), "prepare new data too")
+    yield _long_step(nutpie, targets.NUTPIE_NUMBA_MODEL, "making the sampler's functions")
     yield Patch("numba", "cfunc", ours("cfunc"), "our callbacks are machine code already")
 
 
@@ -358,6 +377,8 @@ FEATURES = (
     Feature(gates.OVERWRITES, _overwrites, option="reuse"),
     # Not on "pymc", which is half imported when its import of PyTensor installs the shim.
     Feature(gates.PYMC, _pymc, "pymc.model.core", "reuse"),
+    Feature(gates.PYMC, _pymc_sampling, "pymc.sampling.mcmc", "reuse"),
+    Feature(gates.STEP_METHODS, _step_methods, "pymc.sampling.mcmc", "reuse"),
     Feature(gates.KERNELS, _kernels, option="reuse", loads=("kernels.linking",)),
     Feature(
         gates.KERNELS,

@@ -154,6 +154,7 @@ def install(
     late_folding: bool = False,
     verify: bool = False,
     reuse: bool = True,
+    progress: bool = True,
 ) -> None:
     """Make PyTensor's own ops, and all subclasses, hold frozen graphs; and remember compiles.
 
@@ -170,13 +171,15 @@ def install(
         Compile each function with stock PyTensor too, and raise if the first results differ.
     reuse
         False keeps the frozen ops and the fixes, but rewrites and links as stock does.
+    progress
+        In a terminal or a notebook, say what a compile is doing once it takes some seconds.
 
     Raises
     ------
     PermissionError
         If other users can write to the cache folder. This is not checked on Windows.
     """
-    _switch(Options.checked(cache, late_folding, verify, reuse))
+    _switch(Options.checked(cache, late_folding, verify, reuse, progress))
 
 
 def uninstall() -> None:
@@ -190,10 +193,11 @@ def installed(
     late_folding: bool = False,
     verify: bool = False,
     reuse: bool = True,
+    progress: bool = True,
 ) -> Iterator[None]:
     """`install` for a block. Afterwards the shim is as it was before, so blocks nest."""
     before = _shim.requested
-    install(cache, late_folding, verify, reuse)
+    install(cache, late_folding, verify, reuse, progress)
     try:
         yield
     finally:

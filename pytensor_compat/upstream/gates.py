@@ -49,12 +49,13 @@ IMPORTS = Gate("scaling: taking in nodes")
 MERGING = Gate("scaling: merging wide nodes")
 CONNECTIONS = Gate("scaling: gradients of wide nodes")
 STATIC_SHAPES = Gate("scaling: static shapes")
+STEP_METHODS = Gate("scaling: choosing samplers")
 OVERWRITES = Gate("scaling: checking in-place ops")
 
 LATE_FOLDING = Gate("late folding", after=COMPILES)
 
 KEYS = Gate("keys of the cache", "pytensor:config._config_var_dict", after=COMPILES)
-PYMC = Gate("fewer garbage collections in PyMC", after=COMPILES)
+PYMC = Gate("watching PyMC's long steps", after=COMPILES)
 
 KERNELS = Gate("kernels", numba_needs.to_run, after=KEYS)
 NUTPIE = Gate("nutpie", nutpie_protocol.is_tested, after=KERNELS)

@@ -119,7 +119,7 @@ def test_the_variable_waits_for_pytensor_and_costs_nothing_when_unset():
     result = python("-c", f"{code}\n{STATE}\nprint(state())", env={"PYTENSOR_COMPAT": "--verify"})
     assert result.stdout.splitlines() == [
         "['pytensor_compat']",
-        "(True, Options(cache=False, late_folding=False, verify=True, reuse=True))",
+        "(True, Options(cache=False, late_folding=False, verify=True, reuse=True, progress=True))",
     ]
 
 
