@@ -240,3 +240,32 @@ def test_empty_lanes_set_no_floating_point_flag():
     run(1.0)
     with np.errstate(all="raise"):
         assert_allclose(np.vectorize(run)([6.0, 12.0]), [11, 22])
+
+
+def as_written(inputs, outputs):
+    return pytensor.function(inputs, outputs, Mode("numba", None), on_unused_input="ignore")
+
+
+def test_equal_sums_into_one_array_all_count():
+    d, g = pt.exp(A[G]), np.arange(20) % 2
+    twice, spread = A[G].inc(d)[G].inc(d), A[pt.broadcast_to(G[:, None], (G.size, 3))].inc(1.0)
+    assert np.array(as_written([A, G], [twice, spread])([0, 0], g)).tolist() == [[20, 20], [30, 30]]
+
+
+def test_equal_totals_over_lengths_that_meet_later_are_each_taken_once():
+    first, second = pt.alloc(2.0, X.size), pt.alloc(2.0, A.size)
+    run = as_written([X, A], [first.sum(), second.sum(), (X + A).sum()])
+    assert run(np.ones(5), np.ones(5)) == [10, 10, 10]
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8"])
+def test_a_scatter_adds_in_the_dtype_of_its_target(dtype):
+    values = (pt.exp(A[G]) * 100).astype(dtype)
+    run, each = as_written([A, G], [A[G].inc(values), A[G * 0].inc(values)]), np.array(100, dtype)
+    assert np.array(run([0], np.zeros(40, int))).tolist() == [[40.0 * each]] * 2
+
+
+def test_a_scatter_reads_its_indices_before_the_loop_overwrites_them():
+    order = pt.cumsum(G)
+    run = as_written([A, G], [pt.zeros_like(A)[order].inc(pt.exp(A[order])), order * 0])
+    assert run(np.zeros(41), np.ones(40, int))[0].tolist() == [0] + [1] * 40

@@ -181,6 +181,7 @@ class Writer:
 
     def _write(self, span: Span) -> None:
         scattered: dict[tuple[Number, ...], list[FrozenApply]] = {}
+        runs = []
         for sink in self.sinks:
             op = op_of(sink)
             if isinstance(op, body.ColumnDot):
@@ -192,13 +193,15 @@ class Writer:
                 # The next read of a total would wait long for a masked store.
                 is_run = span.lanes > 1 and self.accesses[sink].is_contiguous(self.axis)
                 if is_run and (span.is_whole or not op.combine):
-                    span.store_run(number, array, indices, op.combine)
+                    runs.append((number, array, indices, op.combine))
                 else:
                     may_run = span.is_whole and op.combine and Counter not in map(type, indices)
                     varying = (index for index in indices if isinstance(index, Vector))
                     scattered.setdefault(tuple(varying) if may_run else (), []).append(sink)
         for indices_in_common, sinks in scattered.items():
             self._scatter(span, sinks, indices_in_common)
+        for run in runs:  # Last, since one may overwrite the indices of a scatter.
+            span.store_run(*run)
 
     def _stored(self, span: Span, sink: Node) -> tuple[Number, Elements, list[Number]]:
         number, array, *indices = operands_of(sink)

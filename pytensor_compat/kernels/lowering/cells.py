@@ -96,7 +96,8 @@ class Cells:
         self._varying: set[Node] = set(body.positions(32))
         self._computed: set[Node] = set()
         self._checked_against: dict[Node, frozenset[Node]] = {}
-        self._occurrences = itertools.count()
+        #: For nodes that must stay apart, however alike: two buffers, or two sums into one.
+        self.occurrences = itertools.count()
 
     def apply(self, op: body.Op, inputs: Sequence[Node], *dtypes: str) -> Sequence[Node]:
         """A node that gives numbers. It is *computed* if it varies, and is more than a load."""
@@ -150,7 +151,7 @@ class Cells:
 
     def unique(self, op: body.Op, inputs: Sequence[Node], dtype: str, ndim: int) -> FrozenApply:
         """A node for an array that is no other, however alike."""
-        return op(inputs, array_type(dtype, ndim), occurrence=next(self._occurrences))
+        return op(inputs, array_type(dtype, ndim), occurrence=next(self.occurrences))
 
     def empty(self, dtype: str, shape: Sequence[Extent]) -> Node:
         return self.unique(arrays.Empty(), list(map(as_node, shape)), dtype, len(shape))

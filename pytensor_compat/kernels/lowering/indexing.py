@@ -187,18 +187,16 @@ def _scattered(
     cells: Unroller, node: FrozenApply, target: Node, selection: _Selection, values: Tensor
 ) -> list[Node]:
     lengths, sets = long_parts(selection.shape), node.op.value.thing.set_instead_of_inc
-    store = body.Store(len(lengths), None if sets else body.adding())
-    return [
-        store(
-            [
-                cells.broadcast_at(values, at, len(lengths)),
-                target,
-                *map(as_node, selection.source_of(cells, at)),
-                *lengths,
-            ]
-        )
-        for at in cell_indices(selection.shape)
-    ]
+    # A loop may add up some of the values first, which must not be done in a narrower dtype.
+    dtype = dtype_of(target) if sets else np.result_type(dtype_of(target), values.dtype).name
+    if np.dtype(dtype).kind != np.dtype(dtype_of(target)).kind:
+        raise Declined
+    store, stores = body.Store(len(lengths), None if sets else body.adding()), list[Node]()
+    for at in cell_indices(selection.shape):
+        number = cells.cast(cells.broadcast_at(values, at, len(lengths)), dtype)
+        inputs = [number, target, *map(as_node, selection.source_of(cells, at)), *lengths]
+        stores.append(store(inputs, occurrence=next(cells.occurrences)))
+    return stores
 
 
 def update(cells: Unroller, node: FrozenApply) -> list[Tensor]:

@@ -143,6 +143,7 @@ class _Stager:
         inputs += [FrozenInput(axis, body.INDEX_TYPE) for axis in range(len(outer))]
         lengths: list[Node] = list(inputs)
         new: dict[Node, Node] = {}
+        order: dict[Node, int] = {sink: i for i, sink in enumerate(draft.sinks)}
 
         def inner(node: Node) -> Node:
             if isinstance(op_of(node), body.Position) or (
@@ -172,7 +173,10 @@ class _Stager:
             ranks = body.arrays_among(op, len(given))
             operands = [array(v, ranks[i]) if i in ranks else inner(v) for i, v in enumerate(given)]
             types = node.types if isinstance(node, FrozenApply) else [type_of(node)]
-            new[node] = op([*operands, *(lengths if isinstance(op, body.Sink) else ())], *types)
+            if isinstance(op, body.Sink):
+                new[node] = op([*operands, *lengths], *types, occurrence=order[node])
+            else:
+                new[node] = op(operands, *types)
         others = map(body.lengths_of, [*draft.sinks, *draft.loaded.values()])
         graph = FrozenFunctionGraph(inputs, [new[sink] for sink in draft.sinks])
         return Stage(graph, outer, draft.sinks, list(dict.fromkeys(others)))
