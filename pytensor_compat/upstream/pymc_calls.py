@@ -24,7 +24,8 @@ _PURPOSES = {
 def purpose(functions: Sequence[str], title: str) -> str:
     """What is being compiled, given the qualified names of the callers, innermost first."""
     name = next((name for name in functions if name in _PURPOSES), "")
-    # nutpie compiles two functions there, and only the first returns the log density.
-    if name == "_make_functions" and title.startswith("function") and "logp" not in title:
+    # nutpie compiles two functions there, and the one for the values has a single output.
+    _, arrow, outputs = title.partition(" -> ")
+    if name == "_make_functions" and arrow and "," not in outputs:
         return "values to record"
     return _PURPOSES.get(name, "")

@@ -6,6 +6,8 @@ import pytest
 from pytensor.graph.op import Op
 from pytensor.raise_op import Assert
 
+import pytensor_compat as pc
+
 pm, nutpie = pytest.importorskip("pymc"), pytest.importorskip("nutpie")
 pytestmark = [pytest.mark.client, pytest.mark.usefixtures("shim")]
 NUMBA = {"compile_kwargs": {"mode": "NUMBA"}}
@@ -108,6 +110,14 @@ def test_a_sampler_in_the_background_can_still_be_waited_for():
     with pytest.raises(TimeoutError):
         sampler.wait(timeout=0.3)
     assert "x" in sampler.abort().posterior
+
+
+def test_nutpies_two_functions_are_told_apart():
+    with pm.Model() as model:
+        pm.Normal("x")
+    nutpie.compile_pymc_model(model)
+    purposes = [record.origin.purpose for record in pc.explain()]
+    assert purposes[-2:] == ["log density and gradient", "values to record"]
 
 
 def test_a_start_with_no_density():
