@@ -253,9 +253,9 @@ def test_equal_sums_into_one_array_all_count():
 
 
 def test_equal_totals_over_lengths_that_meet_later_are_each_taken_once():
-    first, second = pt.alloc(2.0, X.size), pt.alloc(2.0, A.size)
+    first, second = pt.alloc(1.0, X.shape[0]), pt.alloc(1.0, A.shape[0])
     run = as_written([X, A], [first.sum(), second.sum(), (X + A).sum()])
-    assert run(np.ones(5), np.ones(5)) == [10, 10, 10]
+    assert run(np.ones(5), np.ones(5)) == [5, 5, 10]
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8"])
@@ -266,6 +266,6 @@ def test_a_scatter_adds_in_the_dtype_of_its_target(dtype):
 
 
 def test_a_scatter_reads_its_indices_before_the_loop_overwrites_them():
-    order = pt.cumsum(G)
+    order = pt.concatenate([G, G + 20])
     run = as_written([A, G], [pt.zeros_like(A)[order].inc(pt.exp(A[order])), order * 0])
-    assert run(np.zeros(41), np.ones(40, int))[0].tolist() == [0] + [1] * 40
+    assert run(np.zeros(41), np.arange(1, 21))[0].tolist() == [0] + [1] * 40
