@@ -166,6 +166,8 @@ def for_fixed_data(kernel: Kernel, values: Mapping[Variable, Any], record: repor
         try:
             indices.check(outputs, _variables_of_model(kernel.record))
         except IndexError as error:
+            plain = str(error)
             calls.explain(error, fgraph, data)
+            error.args = (str(error).removesuffix(f"\n{plain}"),)  # It would say the same twice.
             raise
         return _kernel(fgraph, record, preparing.with_fewer_rows(outputs, record))

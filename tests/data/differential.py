@@ -19,7 +19,7 @@ from pytensor.compile.mode import Mode
 
 import pytensor_compat as pc
 from pytensor_compat.kernels import linking
-from pytensor_compat.kernels.data import costs
+from pytensor_compat.kernels.data import costs, preparing
 from tests.data import tables
 from tests.support import function
 
@@ -65,7 +65,8 @@ def verdict(seed):
     case = tables.case(seed)
     inputs, outputs = case.inputs, case.outputs
     # Small data are then kept between calls too.
-    with pc.installed(), mock.patch.multiple(costs, _LEAST_WORK=0, _LEAST_GAIN=0):
+    keeping = mock.patch.multiple(costs, _LEAST_WORK=0, _LEAST_GAIN=0)
+    with pc.installed(), keeping, mock.patch.object(preparing, "_FEWEST_TOLD", 0):
         # With an update of an array, stock fuses the graph first.
         updates = {(count := pytensor.shared(np.zeros(2))): count + 1} if seed % 4 == 3 else {}
         run = pytensor.function(inputs, outputs, "NUMBA", updates=updates, on_unused_input="ignore")

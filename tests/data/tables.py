@@ -204,7 +204,10 @@ class _Builder:
 
 def case(seed):
     builder = _Builder(seed)
-    outputs, counts = builder.case.outputs, builder.random.choices([200, 333, 640], k=2)
+    outputs, counts = (
+        builder.case.outputs,
+        builder.random.choices([13, 40, 200, 200, 333, 640], k=2),
+    )
     for count in counts[: 1 + builder.chance(0.25)]:
         table = _Table(builder, count)
         for _ in range(builder.random.randrange(5)):

@@ -214,7 +214,8 @@ def test_a_refit_on_other_rows_compiles_nothing_and_stores_no_data(folder):
         return run.vm.jit_fn.kernel
 
     first = fit(300, X)
-    assert fit(7_000, Y).record.reused and fit(400, X[:2]).record.reused
+    for count, values in [(7_000, Y), (400, X[:2]), (14, X), (500, X + 1e7)]:
+        assert fit(count, values).record.reused
     stored = b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
     floats = [array for array in first.constants.values if array.ndim and array.dtype == float]
     numbers = [n for array in floats for n in array.ravel() if n * 2 % 1]

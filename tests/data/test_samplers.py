@@ -102,10 +102,10 @@ def test_a_loop_over_the_data_takes_new_data_after_the_shim_is_gone(pm, nutpie):
 
 
 def test_a_bad_index_raises_when_the_data_are_prepared(pm, nutpie):
-    bad, words = {**data(0), "g": data(0)["g"] + 1}, r"(?s)3.*effects.*3"
-    with pytest.raises(IndexError, match=words):
-        nutpie.compile_pymc_model(model_of(pm, bad))
-    model = nutpie.compile_pymc_model(model_of(pm, data(0)))
+    bad, words = {**data(0), "g": data(0)["g"] + 1}, r"^index 3 .*'effects'.* length 3.*'g'[^\n]*$"
+    with pytest.raises(IndexError, match=words), model_of(pm, bad) as written:
+        nutpie.compile_pymc_model(written)
+    model = nutpie.compile_pymc_model(written := model_of(pm, data(0)))
     with pytest.raises(IndexError, match=words):
         model.with_data(g=bad["g"])
     assert_allclose(sampled(model, POINT), by_hand(data(0)))

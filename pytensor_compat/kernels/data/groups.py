@@ -68,6 +68,13 @@ def share_distinct(table: Table, count: int) -> float:
     return len(np.unique(_hashes([array[rows] for array in table], size))) / size
 
 
+def is_discrete(array: np.ndarray) -> bool:
+    """Whether each column is of a kind whose values repeat, as its first ones tell."""
+    first = np.sort(array[:256], axis=0)
+    distinct = 1 + (first[1:] != first[:-1]).sum(axis=0)
+    return array.dtype.kind != "f" or bool(np.all(distinct <= 0.75 * len(first)))
+
+
 def grouped(table: Table, count: int) -> Groups:
     """Hashes only bring equal rows together. It takes equal bits to be in one group."""
     order, low = _hashes(table, count), np.uint64(2 ** count.bit_length() - 1)

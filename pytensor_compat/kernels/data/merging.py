@@ -27,8 +27,9 @@ from pytensor_compat.kernels.data import (
 from pytensor_compat.kernels.data.rows import Rows
 from pytensor_compat.upstream import operands as upstream
 
-#: Weights cost a product at each sum, which a smaller saving would not pay for.
+#: A smaller saving is not worth a copy of the data, nor a product with the weights at each sum.
 _MOST_LEFT = 0.75
+_NO_GAIN = "too few are alike, or a summary of them would lose digits"
 
 
 class Verdict(NamedTuple):
@@ -61,7 +62,7 @@ class _Table(NamedTuple):
         return table
 
 
-class _Merged(NamedTuple):
+class _Weighted(NamedTuple):
     arrays: list[np.ndarray]
     weights: np.ndarray
 
@@ -78,52 +79,51 @@ def _group_index(found: Rows, table: _Table) -> int | None:
     return max(uses, key=uses.__getitem__, default=None)
 
 
-def _sorted(found: Rows, table: _Table) -> list[np.ndarray] | None:
-    """The rows in the order of their groups, unless they are in it already."""
-    column, size = _group_index(found, table), sum(array.nbytes for array in table.arrays)
-    if column is None or size > columns.MOST_BYTES_COPIED:
+def _sorted(arrays: Sequence[np.ndarray], column: int | None) -> list[np.ndarray] | None:
+    """The rows in the order of one column, unless they are in it already."""
+    if column is None or sum(array.nbytes for array in arrays) > columns.MOST_BYTES_COPIED:
         return None
-    if np.all((index := table.arrays[column][:, 0])[:-1] <= index[1:]):
+    if np.all((index := arrays[column][:, 0])[:-1] <= index[1:]):
         return None
     order = np.argsort(index, kind="stable")
-    return [columns.taken(array, order) for array in table.arrays]
+    return [columns.taken(array, order) for array in arrays]
 
 
-def _merged(table: _Table, roles: degrees.Roles, count: int, most: int) -> _Merged | None:
+def _merged(table: _Table, roles: degrees.Roles, count: int, most: int) -> _Weighted | None:
     free = [*sorted(roles.squared), *sorted(roles.linear)]
     keys = [array for i, array in enumerate(table.arrays) if i not in free]
     if keys and groups.share_distinct(keys, count) == 1:
         return None
-    arrays, first = [table.arrays[i] for i in free], len(roles.squared)
-    summary = summaries.summarised(
-        groups.grouped(keys, count), arrays[:first], arrays[first:], most
-    )
-    if summary is None:
+    found, arrays = groups.grouped(keys, count), [table.arrays[i] for i in free]
+    squared, linear = arrays[: len(roles.squared)], arrays[len(roles.squared) :]
+    if (summary := summaries.summarised(found, squared, linear, most)) is None:
         return None
     made = dict(zip(free, summary.values, strict=True))
     new = [made[i] if i in made else array[summary.taken] for i, array in enumerate(table.arrays)]
-    return _Merged(new, summary.weights)
+    if len(summary.weights) == 1:  # A single number would be written into the code.
+        return _Weighted([array[[0, 0]] for array in new], summary.weights[[0, 0]] / 2)
+    return _Weighted(new, summary.weights)
 
 
-def _fewest(found: Rows, table: _Table) -> _Merged | None:
-    """Equal rows as one, or a summary of each group if that is shorter still."""
+def _fewest(found: Rows, table: _Table) -> _Weighted | None:
+    """Equal rows as one, or a summary of each group if that is shorter still.
+
+    Data of a kind that merges get weights and one dtype even if these do not, so that a refit on
+    more rows has the same kernel.
+    """
     count, most = found.count, int(found.count * _MOST_LEFT)
     variety = functools.cache(lambda i: groups.share_distinct([table.arrays[i]], count))
     roles = degrees.roles(found.steps, table.columns, variety)
     best = _merged(table, degrees.Roles(frozenset(), frozenset()), count, most)
     if free := roles.linear | roles.squared:
         best = _merged(table, roles, count, len(best.weights) - 1 if best else most) or best
-    if best is None:
+    keys = (array for i, array in enumerate(table.arrays) if i not in free)
+    if best is None and not all(map(groups.is_discrete, keys)):
         return None
-    index, size = _group_index(found, table), len(best.weights)
-    order = (
-        np.arange(size) if index is None else np.argsort(best.arrays[index][:, 0], kind="stable")
+    arrays, weights = best or (table.arrays, np.ones(count))
+    return _Weighted(
+        [np.asarray(a, float) if i in free else a for i, a in enumerate(arrays)], weights
     )
-    if size == 1:  # A single number would be written into the code.
-        order, best = np.zeros(2, int), best._replace(weights=best.weights / 2)
-    # Of one dtype either way, so that both have one kernel.
-    arrays = [a[order].astype(float if i in free else a.dtype) for i, a in enumerate(best.arrays)]
-    return _Merged(arrays, best.weights[order])
 
 
 def _without_length(shape: Sequence[int | None], axis: int) -> list[int | None]:
@@ -131,12 +131,12 @@ def _without_length(shape: Sequence[int | None], axis: int) -> list[int | None]:
 
 
 def _constants(
-    found: Rows, table: _Table, arrays: Sequence[np.ndarray]
+    found: Rows, table: _Table, arrays: Sequence[np.ndarray], is_open: bool
 ) -> Iterator[tuple[Variable, Variable]]:
-    """Each constant, and one with the new rows. If they are fewer, its type leaves them open."""
+    """Each constant, and one with the new rows. The type of an open one does not count them."""
     for data, axis in found.data.items():
         array, known = arrays[table.columns[data]], data.type.shape
-        known = known if len(array) == found.count else _without_length(known, axis)
+        known = _without_length(known, axis) if is_open else known
         array = array.reshape(-1, *np.moveaxis(graphs.value_of(data), axis, 0).shape[1:])
         yield data, graphs.constant(np.moveaxis(array, 0, axis), known, data.name)
 
@@ -197,17 +197,18 @@ def merge(outputs: Sequence[Variable]) -> tuple[list[Variable], list[Verdict]]:
             verdicts.append(Verdict(found.count, found.count, found.obstacle))
             continue
         table = _Table.of(found)
-        if merged := _fewest(found, table):
-            edit, arrays = _Edit(found, merged.weights), merged.arrays
+        weighted = _fewest(found, table)
+        arrays = [*weighted.arrays, weighted.weights[:, None]] if weighted else table.arrays
+        in_order = _sorted(arrays, _group_index(found, table))
+        arrays = in_order or arrays
+        if weighted:
+            edit = _Edit(found, arrays[-1][:, 0])
             edits |= dict.fromkeys(edit.paths, edit)
-            verdicts.append(Verdict(found.count, len(merged.weights)))
-        else:
-            arrays = _sorted(found, table) or []
-            why = "too few are alike, or a summary of them would lose digits"
-            verdicts.append(Verdict(found.count, found.count, why, is_sorted=bool(arrays)))
-        if arrays:
-            data.update(_constants(found, table, arrays))
+        if weighted or in_order:
+            data.update(_constants(found, table, arrays, is_open=bool(weighted)))
             changed.update(step.node for step in found.steps)
+        why = "" if len(arrays[0]) < found.count else _NO_GAIN
+        verdicts.append(Verdict(found.count, len(arrays[0]), why, bool(in_order)))
 
     def remake(node: Apply, operands: list[Variable]) -> Sequence[Variable]:
         return (edits[node].remake if node in edits else graphs.applied)(node, operands)

@@ -19,6 +19,8 @@ from pytensor_compat.kernels.data.costs import Data
 from pytensor_compat.kernels.data.unsigned import unsigned
 
 STAGE, PREPARED, UNPREPARED = "data", "prepared", "not prepared"
+#: Fewer rows take a microsecond or so either way, and are not worth a line.
+_FEWEST_TOLD = 200
 #: Makes a graph callable.
 Compile = Callable[[FunctionGraph], Callable[..., Any]]
 
@@ -88,7 +90,8 @@ def with_fewer_rows(outputs: Sequence[Variable], record: Record) -> Sequence[Var
     """For constants: as few rows as give the same sums."""
     with _attempt(record):
         outputs, verdicts = merging.merge(outputs)
-        for verdict in {(v.before, v.after): v for v in reversed(verdicts)}.values():
+        told = (verdict for verdict in reversed(verdicts) if verdict.before >= _FEWEST_TOLD)
+        for verdict in {(verdict.before, verdict.after): verdict for verdict in told}.values():
             outcome = UNPREPARED if verdict.obstacle else PREPARED
             record.steps.append(Step(STAGE, outcome, str(verdict)))
     return outputs

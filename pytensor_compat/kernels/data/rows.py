@@ -14,10 +14,11 @@ from pytensor.tensor.type import TensorType
 from pytensor_compat.conversion.freezing import node_order
 from pytensor_compat.kernels.data import axes
 from pytensor_compat.kernels.data.graphs import value_of
+from pytensor_compat.parameters.short_axes import MOST_SHORT
 from pytensor_compat.parameters.sources import Provenance
 
-#: An axis with fewer takes a microsecond or so as it is.
-FEWEST_ROWS = 200
+#: A shorter axis is one that loops are unrolled over.
+FEWEST_ROWS = MOST_SHORT + 1
 
 
 class Step(NamedTuple):

@@ -22,6 +22,8 @@ _MOST_CANCELLING = 256
 _ROUNDING = 2.0**-45
 #: An array of more columns is taken for a basis, whose columns are nearly dependent by design.
 _WIDEST_CHECKED = 12
+#: QR takes as long as some 200 products with a matrix of so many columns.
+_MOST_COLUMNS = 500
 
 
 class Summary(NamedTuple):
@@ -94,7 +96,7 @@ def summarised(groups: Groups, squared: Table, linear: Table, most: int) -> Summ
     table = [*(squared[i] for i in ranked), *linear]
     widths = [array.shape[1] for array in table]
     m, sizes = sum(widths[: len(squared)]), groups.sizes
-    if np.minimum(sizes, m + 1).sum() > most:
+    if m > _MOST_COLUMNS or np.minimum(sizes, m + 1).sum() > most:
         return None
     is_short, made = sizes > m + 1, []
     is_checked = np.repeat(widths, widths)[:m] <= _WIDEST_CHECKED if table else None
