@@ -45,6 +45,12 @@ def per_call(**calls: Callable[[], Any]) -> dict[str, float]:
     return {name: times[name] / counts[name] for name in calls}
 
 
+def children_seconds() -> float:
+    """The CPU time of all processes that have ended under this one, in all their threads."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def in_new_process(module: str, *arguments: object, env: Mapping[str, str] | None = None) -> Any:
     """Run a module, and return the JSON on the last line that it prints."""
     result = subprocess.run(

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measuring import ROOT, in_new_process
+from benchmarks.measuring import ROOT, children_seconds, in_new_process
 
 SIDES = ("stock", "ours")
 
@@ -24,12 +24,15 @@ class Sides:
         self.root, self.own_compiledir = root, own_compiledir
 
     def run(self, side: str, task: str, builder: str, **options: object) -> dict[str, Any]:
-        """``builder`` is ``module:function``, in this package. "wall" includes all imports."""
-        folder, start = self.root / side, time.perf_counter()
+        """``builder`` is ``module:function``, in this package.
+
+        "wall" and "cpu" are of the whole process. Only the second holds on a busy machine.
+        """
+        folder, start, used = self.root / side, time.perf_counter(), children_seconds()
         flags = {} if self.own_compiledir else {"PYTENSOR_FLAGS": f"base_compiledir={folder}"}
         arguments = task, f"benchmarks.{builder}", json.dumps(options), side, folder / "cache"
         result = in_new_process("benchmarks.one_process", *arguments, env=flags)
-        return {**result, "wall": time.perf_counter() - start}
+        return {**result, "wall": time.perf_counter() - start, "cpu": children_seconds() - used}
 
     def compare(self, task: str, builder: str, clock: str = "seconds", **options: object) -> Any:
         """Each side's time. The two must give the same values."""
@@ -38,6 +41,8 @@ class Sides:
         assert all(math.isclose(a, b, rel_tol=1e-7, abs_tol=1e-8) for a, b in pairs), builder
         row = {"stock": stock[clock], "ours": ours[clock], "pieces": ours["pieces compiled"]}
         shown = "stock {stock:.2f} s, ours {ours:.2f} s, {pieces} pieces compiled".format(**row)
+        if clock == "wall":
+            shown += f"; in CPU time, stock {stock['cpu']:.1f} s, ours {ours['cpu']:.1f} s"
         print(f"  {task} {builder} {options}: {shown}", file=sys.stderr, flush=True)
         return row
 
