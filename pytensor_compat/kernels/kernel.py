@@ -36,6 +36,15 @@ def _afresh(library: Library) -> str:
     return f"{names} is run in Python or compiled afresh each time"
 
 
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Have glibc keep a call's temporary arrays for the next, which else faults each page in anew.
+
+    It keeps up to twice the largest block, of at most 32 MiB, that was ever freed.
+    """
+    np.empty(2**25 - 2**16, np.uint8)
+
+
 class _Absent(Exception):
     """The cache has no such entry, and it is too soon to make one."""
 
@@ -166,6 +175,7 @@ class Kernel:
                         self._fall_back("its machine code cannot be loaded", error)
                         return None
                     self._bindings.setdefault(signature, binding)
+                    _keep_freed_memory()
         return self._bindings[signature]
 
     @functools.cached_property
