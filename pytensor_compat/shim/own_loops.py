@@ -28,12 +28,12 @@ def are_ours(fgraph: FunctionGraph) -> bool:
 
 
 def query_for(query: RewriteDatabaseQuery) -> RewriteDatabaseQuery:
-    """The passes for such a graph. Ours for matrices comes after the last that folds constants."""
+    """The passes for such a graph."""
     query = query.excluding(*passes.LOOP_PASSES)
     if "fast_run" not in query.include or "use_structure" in query.exclude or query.require:
         return query
     structure = gates.KERNELS.load("pytensor_compat.kernels.linalg.structure")
-    return query.register((structure.use_structure, 49.2)) if structure else query
+    return query.register((structure.UseStructure(), 49.2)) if structure else query
 
 
 @contextlib.contextmanager

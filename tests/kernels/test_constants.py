@@ -28,3 +28,11 @@ def test_a_sparse_design_matrix():
         values = np.arange(groups, dtype=float)[:, None]
         assert_allclose(run(values), design @ values)
     assert last_steps()["kernel"].outcome == "hit"
+
+
+def test_a_wide_matrix_and_its_transpose_are_one_array(shim):
+    b, matrix = pt.dvector("b"), np.random.default_rng(0).normal(size=(400, 400))
+    run = function([b], pt.grad(pt.sin(pt.dot(matrix, b)).sum(), b), "NUMBA")
+    assert_allclose(run(np.ones(400)), matrix.T @ np.cos(matrix.sum(1)))
+    held = run.compiled.vm.jit_fn.kernel.constants.values
+    assert sum(value.size >= matrix.size for value in held) == 1

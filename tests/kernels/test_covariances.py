@@ -146,6 +146,16 @@ def test_a_mask_is_known_from_its_ops_or_from_all_of_its_elements(offset):
     assert mask_of(pt.constant(nearly)) is None
 
 
+def test_a_folded_mask_gives_up_its_memory_and_a_users_own_is_left_alone(shim):
+    x, own, given = pt.dmatrix(shape=(20, 20)), pt.constant(np.tri(20).T), covariance(20)
+    data, run = own.data, function([x], pt.tril(pt.exp(x)) + x * own, "NUMBA")
+    assert_allclose(run(given), np.tril(np.exp(given)) + np.triu(given))
+    masks = [v for v in run.compiled.maker.fgraph.clients if isinstance(v, Constant) and mask_of(v)]
+    folded = [mask.data for mask in masks if mask is not own]
+    assert own.data is data and folded
+    assert all(np.array_equal(mask, np.tri(20)) and not mask.flags.forc for mask in folded)
+
+
 def models(pm):
     x, y = RANDOM(0).uniform(0, 5, (20, 2)), RANDOM(1).normal(size=(3, 20))
     x[:, 1] = np.arange(20) % 2

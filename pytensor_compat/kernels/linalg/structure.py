@@ -12,17 +12,18 @@ the diagonal.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from numpy.lib.stride_tricks import sliding_window_view
 from pytensor import config
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import graph_rewriter
+from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.tensor.basic import ExtractDiag
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -32,12 +33,16 @@ from pytensor.tensor.shape import Shape_i, SpecifyShape
 from pytensor_compat.conversion.describing import stock_class
 from pytensor_compat.conversion.freezing import capture, node_order
 from pytensor_compat.conversion.thawing import instantiate
+from pytensor_compat.kernels.data.columns import MOST_COLUMNS
+from pytensor_compat.kernels.data.groups import are_equal
 from pytensor_compat.kernels.linalg import facts
 from pytensor_compat.kernels.linalg.facts import Parts, Tensor, core_of, multiple_of, unshuffled
 from pytensor_compat.kernels.linalg.ops import Congruence, InverseByFactor
 from pytensor_compat.matching import op_of, scalar_op_of
 from pytensor_compat.parameters.short_axes import MOST_SHORT
 from pytensor_compat.upstream import lines, numba_ops
+
+_CHEAP = (ps.Add, ps.Sub, ps.Mul, ps.Switch, ps.Cast, ps.LogicalComparison)
 
 
 def _is_large(x: Tensor) -> bool:
@@ -191,21 +196,19 @@ def _symmetrized(fgraph: FunctionGraph, node: Apply) -> dict[Tensor, Tensor]:
     if not sums or len(fgraph.clients[first]) > 1:
         return {}
     total = _congruence(upper, inner[1]).astype(solution.dtype)
-    new = dict.fromkeys(diagonals, _diagonal(total) * np.asarray(0.5, total.dtype))
+    diagonal = _picked(total, [pt.arange(Shape_i(0)(upper))] * 2)
+    new = dict.fromkeys(diagonals, diagonal * np.asarray(0.5, total.dtype))
     for old in sums:
         new[old] = _sum([total, *(v for v in old.owner.inputs if unshuffled(v)[0] is not solution)])
     return new
 
 
-def _diagonal(x: Tensor) -> Tensor:
-    """The diagonal of a square matrix. Its other elements then need never be stored."""
-    if any(x.type.broadcastable):
-        return facts.shuffled(
-            x, x.type.broadcastable.index(False) if not all(x.type.broadcastable) else "x"
-        )
-    if isinstance(scalar_op_of(x), ps.Add | ps.Mul):
-        return x.owner.op(*map(_diagonal, x.owner.inputs))
-    return pt.diagonal(x)
+def _picked(x: Tensor, indices: Sequence[Tensor], depth: int = 5) -> Tensor:
+    """``x[*indices]``, for two vectors. The other elements of cheap arithmetic are not stored."""
+    if isinstance(scalar_op_of(x), _CHEAP) and depth and not any(x.type.broadcastable):
+        return x.owner.op(*(_picked(operand, indices, depth - 1) for operand in x.owner.inputs))
+    own = [index for index, is_one in zip(indices, x.type.broadcastable, strict=True) if not is_one]
+    return x.squeeze()[tuple(own)] if own else x.squeeze(0)
 
 
 def _without_masks(fgraph: FunctionGraph, node: Apply) -> dict[Tensor, Tensor]:
@@ -236,18 +239,57 @@ def _inlined_read(fgraph: FunctionGraph, node: Apply) -> dict[Tensor, Tensor]:
     output, *others = op.inner_outputs
     if others or not isinstance(op_of(output), lines.ARRAY_READS) or output.owner.inputs[0].owner:
         return {}
-    return {
-        node.outputs[0]: instantiate(capture(op.inner_inputs, [output]).graph, node.inputs).outputs[
-            0
-        ]
-    }
+    read: Tensor = instantiate(capture(op.inner_inputs, [output]).graph, node.inputs).outputs[0]
+    x, *indices = read.owner.inputs
+    if not _is_large(x) or [getattr(index.type, "ndim", 0) for index in indices] != [1, 1]:
+        return {}
+    return (
+        {node.outputs[0]: _picked(x, indices)}
+        if all("int" in v.type.dtype for v in indices)
+        else {}
+    )
 
 
-@graph_rewriter
-def use_structure(fgraph: FunctionGraph) -> None:
-    if not config.numba__fastmath or not any(map(_is_large, fgraph.variables)):
-        return
-    for rule in (_symmetrized, _inlined_read, _without_masks):
-        for node in node_order(fgraph.outputs, ()):
-            if node in fgraph.apply_nodes:
-                fgraph.replace_all(list(rule(fgraph, node).items()), reason="use_structure")
+def _hold_once(fgraph: FunctionGraph) -> None:
+    """A gradient multiplies by ``X`` and by ``X.T``. Two arrays would take twice the cache."""
+    products = (
+        node for node in node_order(fgraph.outputs, ()) if isinstance(core_of(node.outputs[0]), Dot)
+    )
+    factors = dict.fromkeys(x for node in products for x in node.inputs if isinstance(x, Constant))
+    kept: list[Tensor] = []
+    for x in (x for x in factors if min(x.data.shape) > MOST_COLUMNS):  # `columns` has the others.
+        if (twin := next((own for own in kept if are_equal(own.data.T, x.data)), None)) is None:
+            kept.append(x)
+        else:
+            fgraph.replace(x, twin.T, reason="use_structure")
+
+
+def _shrink(mask: Tensor) -> None:
+    """Give a constant the same elements in one row's memory: each diagonal has only one value."""
+    border = np.concatenate([mask.data[:0:-1, 0], mask.data[0]])
+    mask.data = sliding_window_view(border, mask.data.shape[1])[::-1]
+
+
+class UseStructure(GraphRewriter):
+    """For one rewriting. It must come after the last pass that folds constants."""
+
+    name = "use_structure"
+    _given: Collection[Tensor] | None = None
+
+    def add_requirements(self, fgraph: FunctionGraph) -> None:
+        if self._given is None:  # That is before any pass has run.
+            self._given = {x for x in fgraph.variables if isinstance(x, Constant)}
+
+    def apply(self, fgraph: FunctionGraph) -> None:
+        if not config.numba__fastmath or not any(map(_is_large, fgraph.variables)):
+            return
+        _hold_once(fgraph)
+        for rule in (_symmetrized, _without_masks, _inlined_read):
+            for node in node_order(fgraph.outputs, ()):
+                if node in fgraph.apply_nodes:
+                    fgraph.replace_all(list(rule(fgraph, node).items()), reason=self.name)
+        # A graph and its features hold on to the constants that folding made, used or not.
+        for x, clients in fgraph.clients.items():
+            if isinstance(x, Constant) and not clients and x not in (self._given or ()):
+                if _is_large(x) and facts.mask_of(x):
+                    _shrink(x)
