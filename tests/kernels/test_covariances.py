@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import pickle
 
 import numpy as np
 import pytensor
@@ -14,7 +15,7 @@ from pytensor.tensor.math import Dot
 import pytensor_compat as pc
 from pytensor_compat.kernels.linalg.facts import Mask, mask_of
 from pytensor_compat.kernels.linalg.ops import Congruence, InverseByFactor
-from tests.support import RELEASE, function, quick
+from tests.support import RELEASE, function, loop, quick
 
 RANDOM = np.random.default_rng
 
@@ -213,3 +214,29 @@ def test_a_model_has_no_cubic_product_and_no_mask_in_memory(name):
         assert not any(
             isinstance(v, Constant) and np.ndim(v.data) == 2 and mask_of(v) for v in node.inputs
         )
+
+
+def test_a_mask_still_refuses_an_operand_of_another_size(shim):
+    run = function([x := pt.dmatrix()], pt.exp(x) * np.tri(20), "NUMBA")
+    assert_allclose(run(np.zeros((20, 20))), np.tri(20))
+    with pytest.raises((ValueError, AssertionError)):
+        run(np.zeros((21, 21)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("late_folding", [False, True])
+def test_in_a_scan_and_after_pickling(late_folding):
+    matrices, y = pt.dtensor3(), pt.dvector()
+    costs = loop(
+        lambda m, y: density(factor := pt.linalg.cholesky(m), y) + COSTS["latent"][0](factor, y),
+        sequences=matrices,
+        non_sequences=y,
+    )
+    first = density(pt.linalg.cholesky(matrices[0] + pt.eye(20)), y)
+    gradient = pytensor.grad(costs.sum() + first, matrices)
+    given = np.stack([covariance(20, seed=seed) for seed in (0, 1)]), np.arange(20.0)
+    expected = function([matrices, y], gradient)(*given)
+    pc.install(late_folding=late_folding)
+    run = function([matrices, y], gradient, "NUMBA").compiled
+    for each in (run, pickle.loads(pickle.dumps(run))):
+        assert_allclose(each(*given), expected, rtol=1e-9, atol=1e-9)
