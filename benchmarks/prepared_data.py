@@ -179,9 +179,10 @@ def changing() -> None:
 
 
 def fits() -> None:
-    for name in ("survey", "hsgp_on_data", "varying_slopes"):
+    """The CPU seconds of a default `pm.sample` after the imports, with nothing cached."""
+    for name in ("varying_slopes", "correlated_outcomes", "survey"):
         with new_sides() as sides:
-            row = sides.compare("sample", f"heavy_models:{name}", "wall")
+            row = sides.compare("sample", f"heavy_models:{name}")
         at_least(f"{name}, a whole first fit", [row], 1)
 
 
