@@ -227,7 +227,7 @@ def test_a_step_frees_its_large_temporary_arrays(shim):
 
 
 IN_PLACE = {
-    "through a view": lambda at, s: s.reshape((-1, 10))[at[0], 3].inc(1.5).ravel(),
+    "through a view": lambda at, s: s.reshape((-1, 10))[at[0], at[1]].inc(1.5).ravel(),
     "by an inner scan": lambda at, s: scan(lambda i, t: t[i].inc(1.5), at, s)[-1],
     "by an op of Numba's": lambda at, s: pt.inc_subtensor(s[at], 1.5, ignore_duplicates=True),
     "and then reversed": lambda at, s: s[at[0]].inc(1.5)[::-1],
