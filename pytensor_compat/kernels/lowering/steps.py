@@ -50,10 +50,12 @@ def _require(code: Function, found: str, expected: str, error: arrays.Same) -> N
     with code.when(code.let(f"icmp ne i64 {found}, {expected}"), "br label %exit"):
         if error.has_numbers:
             return complain(code, error.message, found, expected)
+        raised = code.module.error(error.error, error.message)
         if error.if_one:
             is_one = code.let(f"icmp eq i64 {expected}, 1")
-            code.fail_if(is_one, code.module.error(error.error, error.if_one))
-        code.store(f"ptr {code.module.error(error.error, error.message)}", "%error")
+            other = code.module.error(error.error, error.if_one)
+            raised = code.let(f"select i1 {is_one}, ptr {other}, ptr {raised}")
+        code.store(f"ptr {raised}", "%error")
 
 
 def _sized(code: Function, array: Array, op: arrays.Sized) -> View:
