@@ -144,11 +144,12 @@ def test_an_op_that_has_gained_a_property_is_left_to_numba(left_to_numba, monkey
     assert left_to_numba == [cls]
 
 
-def test_a_new_subclass_in_pytensor_gets_its_own_handlers_code(left_to_numba):
+def test_a_new_subclass_in_pytensor_gets_its_own_handlers_code(shim, monkeypatch):
     from pytensor.link.numba.dispatch import basic
 
     scope = {"__name__": "pytensor.tensor.math", "Dot": Dot, "jit": basic.numba_njit}
     exec("class Sum2(Dot): pass\ndef handler(op, **_): return jit(lambda a, b: a + b), None", scope)
+    monkeypatch.setattr(pt.math, "Sum2", scope["Sum2"], raising=False)
     basic.numba_funcify_and_cache_key.register(scope["Sum2"], scope["handler"])
     a = pt.dmatrix("a")
     run = pytensor.function([a], scope["Sum2"]()(a, a), pytensor.Mode("numba", None))
