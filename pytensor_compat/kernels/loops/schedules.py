@@ -187,7 +187,13 @@ def vectorised(loop: Loop, library: Library, has_small_arrays: bool) -> Loop:
     if step.has_complex or not (is_dear or is_plain):
         return loop
     registers = 1 if has_small_arrays else 1 + is_dear if is_nest else _MOST_REGISTERS
-    while registers > 1 and registers * len(nodes) > _MOST_NODES:
+    # Little arithmetic cannot hide a spill. A processor has about four registers for each lane,
+    # and they must hold the loop's numbers, and each sink's total and values.
+    free = math.inf if is_dear else 4 * lanes - loop.layouts[len(loop.nest) :].count(None)
+    sinks = len(loop.body.outputs)
+    while registers > 1 and (
+        registers * len(nodes) > _MOST_NODES or (registers + 1) * sinks > free
+    ):
         registers //= 2
     return loop._replace(lanes=lanes * registers)
 
