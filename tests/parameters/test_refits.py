@@ -19,8 +19,8 @@ def work_done(seen):
     return [(title, step) for title, step in steps if step.outcome in ("miss", "bypass")]
 
 
-def refit(results, first, second, folder, mode="NUMBA"):
-    expected = results(second, PY)
+def refit(results, first, second, folder, mode="NUMBA", expected=None):
+    expected = results(second, PY) if expected is None else expected
     pc.install(cache=folder)
     results(first, mode)
     memory.clear_memory()
@@ -187,7 +187,12 @@ def test_a_models_predictions_and_log_likelihood(build, first, second, folder):
             [draws(trace.prior_predictive), draws(later.posterior_predictive), draws(fit)]
         )
 
-    refit(results, first, second, folder)
+    # Numba draws some distributions by other methods than SciPy does, so each has its own control.
+    stock = results(second, PY)
+    with pc.installed():
+        assert_allclose(results(second, PY), stock, rtol=1e-8, atol=1e-10)
+        on_a_miss = results(second, "NUMBA")
+    refit(results, first, second, folder, expected=on_a_miss)
 
 
 @pytest.mark.client
