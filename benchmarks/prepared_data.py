@@ -37,8 +37,8 @@ GRADIENTS = {
     "autoregression": 2,
 }
 CLIENTS = {"bambi": "bambi_crossed", "pymc_marketing": "mmm"}
-#: Two that merge in different ways, one that is only sorted, and one with nothing to gain.
-COSTS = ("survey", "varying_slopes", "glm", "mixture")
+#: Three that merge in different ways, one that is only sorted, and one with nothing to gain.
+COSTS = ("survey", "varying_slopes", "autoregression", "glm", "mixture")
 STAN = {
     "survey": """
         data { int n; array[n] int region, age, schooling, answers; }
