@@ -19,14 +19,14 @@ from benchmarks.sides import new_sides, parser
 @numba.njit(fastmath=True)
 def _garch_by_hand(returns: Any, omega: float, alpha: float, beta: float) -> Any:
     """The likelihood and its gradient in one forward pass, without the priors."""
-    variance, logp, slopes, sums = 1.0, 0.0, np.zeros(3), np.zeros(3)
+    variance, logp, gradients, sums = 1.0, 0.0, np.zeros(3), np.zeros(3)
     for before, now in zip(returns[:-1], returns[1:]):  # noqa: B905, RUF007
         for k, change in enumerate((1.0, before**2, variance)):
-            slopes[k] = change + beta * slopes[k]
+            gradients[k] = change + beta * gradients[k]
         variance = omega + alpha * before**2 + beta * variance
         logp -= 0.5 * (np.log(variance) + now**2 / variance)
         for k in range(3):
-            sums[k] += slopes[k] * 0.5 * (now**2 / variance - 1) / variance
+            sums[k] += gradients[k] * 0.5 * (now**2 / variance - 1) / variance
     return logp, sums
 
 

@@ -7,7 +7,7 @@ from hashlib import sha256
 from typing import Any
 
 from frozen_graph import display
-from frozen_graph.interning import Interned, allocate, assign, interned, lookup, publish
+from frozen_graph.interning import Interned, allocate, assign, find_interned, interned, publish
 from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node
 from frozen_graph.payload import Payload
 from frozen_graph.traversal import Rebuild, ancestry, copy_paths, postorder, same_op
@@ -137,7 +137,7 @@ def assemble(
     header = b"G%d,%d,%d:" % (len(inputs), len(outputs), scheduled)
     parts = (*inputs, *outputs, *(nodes if scheduled else ()))
     digest = sha256(header + b"".join([part.digest for part in parts])).digest()
-    if (graph := lookup(digest)) is not None:
+    if (graph := find_interned(digest)) is not None:
         return graph
     graph = allocate(FrozenFunctionGraph)
     assign(graph, "digest", digest.hex())

@@ -43,7 +43,7 @@ def _forget(entry: _Entry) -> None:
             del _table[entry.digest]
 
 
-def lookup(digest: bytes) -> Any:
+def find_interned(digest: bytes) -> Any:
     """Return the live object with this digest, or None."""
     entry = _table.get(digest)
     return None if entry is None else entry()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from hashlib import sha256
 
-from frozen_graph.interning import Interned, T, allocate, assign, interned, lookup, publish
+from frozen_graph.interning import Interned, T, allocate, assign, find_interned, interned, publish
 from frozen_graph.payload import Payload
 
 
@@ -19,7 +19,7 @@ class Node(Interned):
 
 def _intern(cls: type[T], content: bytes, **fields: object) -> T:
     digest = sha256(content).digest()
-    if (node := lookup(digest)) is None:
+    if (node := find_interned(digest)) is None:
         node = allocate(cls)
         for name, value in {"digest": digest, **fields}.items():
             assign(node, name, value)
@@ -84,7 +84,7 @@ class FrozenApply(Node):
         for operand in inputs:
             content += operand.digest
         digest = sha256(content).digest()
-        if (self := lookup(digest)) is not None:
+        if (self := find_interned(digest)) is not None:
             return self
         self = allocate(cls)
         assign(self, "digest", digest)

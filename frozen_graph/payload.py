@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from frozen_graph.interning import Interned, allocate, assign, interned, lookup, publish
+from frozen_graph.interning import Interned, allocate, assign, find_interned, interned, publish
 
 
 @interned
@@ -47,7 +47,7 @@ class Payload(Interned):
     @staticmethod
     def find(digest: bytes) -> Payload | None:
         """Return the live payload with this digest, so that a costly value need not be made."""
-        return lookup(b"P" + digest)
+        return find_interned(b"P" + digest)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Payload, (self.digest, self.value, self.portable, self.graphs)

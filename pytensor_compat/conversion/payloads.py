@@ -77,6 +77,15 @@ def type_in(payload: Payload) -> Any:
     return payload.value.thing.type
 
 
+def hints_in(payload: Payload) -> Hints:
+    return payload.value.thing.hints
+
+
+def op_in(payload: Payload) -> Any:
+    """The op in an op's payload: a PyTensor `Op`, or an `OpRecord` if it holds a graph."""
+    return payload.value.thing
+
+
 @attrs.frozen(eq=False, repr=False)
 class ArrayData:
     """An array over ``bytes``, which no flag can make writable again."""

@@ -18,7 +18,7 @@ from frozen_graph.payload import Payload
 from pytensor_compat.conversion import dispatch, op_state
 from pytensor_compat.conversion.describing import derived
 from pytensor_compat.conversion.model import Body, Labels, Mark, OpRecord
-from pytensor_compat.conversion.payloads import data_in, tags_of, type_in
+from pytensor_compat.conversion.payloads import data_in, hints_in, op_in, tags_of, type_in
 
 
 class Instance(NamedTuple):
@@ -30,7 +30,7 @@ def _dress(variable: Variable, type_: Payload, mark: Mark | None) -> Variable:
     if mark is not None:
         variable.name = mark.name
         tags_of(variable).update(mark.tags)
-    for hint in type_.value.thing.hints:
+    for hint in hints_in(type_):
         tags_of(variable)[hint] = True
     return variable
 
@@ -60,7 +60,7 @@ def instantiate(
     nodes = []
     for position, frozen in enumerate(graph.nodes):
         label = labels.nodes[position] if labels else None
-        recipe = frozen.op.value.thing if label is None or label.op is None else label.op
+        recipe = op_in(frozen.op) if label is None or label.op is None else label.op
         if id(recipe) not in ops:
             ops[id(recipe)] = revive(recipe)
         marks = label.outputs if label else [None] * len(frozen.types)

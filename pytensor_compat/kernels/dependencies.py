@@ -9,6 +9,7 @@ from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply
 from pytensor_compat.cache import environment, key
 from pytensor_compat.conversion.model import OpRecord
+from pytensor_compat.conversion.payloads import op_in
 from pytensor_compat.parameters.sources import STOCK, Sources
 from pytensor_compat.parameters.sources import Provenance as Provenance
 from pytensor_compat.parameters.sources import state_of as state_of
@@ -19,7 +20,7 @@ from pytensor_compat.upstream.numba_layout import Kind
 def aliases_of(
     node: FrozenApply, name: Literal["view_map", "destroy_map"]
 ) -> Mapping[int, Sequence[int]]:
-    op = node.op.value.thing
+    op = op_in(node.op)
     if isinstance(op, OpRecord):
         return op.state.get(name, getattr(op.cls, name))
     return getattr(op, name)

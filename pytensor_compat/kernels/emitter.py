@@ -53,16 +53,16 @@ def _trim(module: Module) -> str:
 class Emitter(abc.ABC):
     """Calls pieces, and releases what they return: after its last use, or on an error.
 
-    Each result has a *place* in a frame on the driver's stack, so it belongs to one call. An
-    inner function has its places there too.
+    Each result has a *slot* in a frame on the driver's stack, so it belongs to one call. An
+    inner function has its slots there too.
 
     Attributes
     ----------
     repeats
         Whether this is an inner function. That leaves the small arrays of our pieces in their
-        places, where `runtime.allocate` finds them at the next step.
+        slots, where `runtime.allocate` finds them at the next step.
     temporaries
-        The places that are filled within a `step`, and are not needed after their last use there.
+        The slots that are filled within a `step`, and are not needed after their last use there.
     live
         What belongs to one function alone. It is in the table, so that code can be shared.
     notes
@@ -89,7 +89,7 @@ class Emitter(abc.ABC):
         self.temporaries: set[str] = set()
         self._unmarked: list[str] = []
         self._last_use: dict[str, int] = {}
-        self._outer_places: dict[str, str] = {}
+        self._outer_slots: dict[str, str] = {}
 
     @abc.abstractmethod
     def graph(
@@ -104,24 +104,24 @@ class Emitter(abc.ABC):
     def reserve(self, kinds: Sequence[Kind], foreign: bool = False) -> list[str]:
         """Places, one after another, for values whose references are ours.
 
-        A ``foreign`` place is filled by something other than `runtime.allocate`.
+        A ``foreign`` slot is filled by something other than `runtime.allocate`.
         """
-        places = []
+        slots = []
         for kind in kinds:
-            places.append(place := f"%held.{len(self._held)}")
-            self._held[place] = kind, self._words
+            slots.append(slot := f"%held.{len(self._held)}")
+            self._held[slot] = kind, self._words
             self._words += kind.words
             if kind.is_array:
-                self._unmarked.append(place)
+                self._unmarked.append(slot)
         if foreign:
-            self._foreign.update(places)
-        return places
+            self._foreign.update(slots)
+        return slots
 
-    def allocate(self, kind: Kind, shape: Sequence[str], place: str = "") -> Array:
+    def allocate(self, kind: Kind, shape: Sequence[str], slot: str = "") -> Array:
         """A dense array whose elements are yet to be written."""
-        place = place or self.reserve([kind])[0]
-        runtime.allocate(self.code, place, kind, shape)
-        array = Array(self.code, kind, place, owner=place)
+        slot = slot or self.reserve([kind])[0]
+        runtime.allocate(self.code, slot, kind, shape)
+        array = Array(self.code, kind, slot, owner=slot)
         array.shape, array.strides = list(shape), View.dense_strides(self.code, shape, kind)
         array.prepare()
         return array
@@ -130,9 +130,9 @@ class Emitter(abc.ABC):
         """Whether a value is the whole of an array that `runtime.allocate` gave this function."""
         return type(value) is Array and value.owner is not None and value.owner not in self._foreign
 
-    def received(self, kinds: Sequence[Kind], places: Sequence[str]) -> list[Value]:
+    def received(self, kinds: Sequence[Kind], slots: Sequence[str]) -> list[Value]:
         self.code.stop_on_error()
-        return [value_at(self.code, *pair, owned=True) for pair in zip(kinds, places, strict=True)]
+        return [value_at(self.code, *pair, owned=True) for pair in zip(kinds, slots, strict=True)]
 
     def call(
         self, piece: Code, values: Sequence[Value], address: str = "", foreign: bool = False
@@ -143,10 +143,10 @@ class Emitter(abc.ABC):
         """
         if not address:
             self.module.called[piece.name] = piece
-        places = self.reserve(piece.results, foreign)
-        arguments = [value.argument for value in values] + [f"ptr {place}" for place in places]
+        slots = self.reserve(piece.results, foreign)
+        arguments = [value.argument for value in values] + [f"ptr {slot}" for slot in slots]
         self.code.call(address or piece.name, "ptr %error", *arguments)
-        return self.received(piece.results, places)
+        return self.received(piece.results, slots)
 
     def address_of(self, part: Fresh | Perform) -> str:
         self.live.append(part)
@@ -168,35 +168,35 @@ class Emitter(abc.ABC):
         self.module.called[conversions.name] = conversions
         self.code.call(f"{conversions.name}.{action}", "ptr null", f"ptr {address}")
 
-    def keep(self, value: Value, place: str) -> None:
-        """Put a value at ``place``, with a reference of its own that can outlive the call."""
+    def keep(self, value: Value, slot: str) -> None:
+        """Put a value at ``slot``, with a reference of its own that can outlive the call."""
         code, kind = self.code, value.kind
         if isinstance(value, Number):
-            code.store(value.argument, place)
+            code.store(value.argument, slot)
         elif isinstance(value, Array):
             shape = f"i64 {kind.ndim}", f"i1 {int(kind.layout == 'F')}"
-            code.call(runtime.KEEP, "ptr %error", f"ptr {place}", value.argument, *shape)
+            code.call(runtime.KEEP, "ptr %error", f"ptr {slot}", value.argument, *shape)
             code.stop_on_error()
         else:
-            code.copy(place, value.address, kind.other_size)
-            self._count("retain", kind, place)
+            code.copy(slot, value.address, kind.other_size)
+            self._count("retain", kind, slot)
 
-    def forget(self, place: str) -> None:
-        """Release a value that is not an array, so that its place can be filled again."""
-        kind, _ = self._held[place]
-        self._count("release", kind, place)
-        self.code.store(f"[{kind.words} x i64] zeroinitializer", place)
+    def forget(self, slot: str) -> None:
+        """Release a value that is not an array, so that its slot can be filled again."""
+        kind, _ = self._held[slot]
+        self._count("release", kind, slot)
+        self.code.store(f"[{kind.words} x i64] zeroinitializer", slot)
 
     @contextlib.contextmanager
     def step(self) -> Iterator[None]:
-        """One pass through a loop, which must leave its places ready for the next."""
+        """One pass through a loop, which must leave its slots ready for the next."""
         before = len(self._held)
         yield
         self.done(())
-        for place, (kind, _) in list(self._held.items())[before:]:
-            self.temporaries.add(place)
+        for slot, (kind, _) in list(self._held.items())[before:]:
+            self.temporaries.add(slot)
             if kind.layout == "other":
-                self.forget(place)
+                self.forget(slot)
 
     @contextlib.contextmanager
     def inner(self, effort: int) -> Iterator[Self]:
@@ -207,9 +207,9 @@ class Emitter(abc.ABC):
         inner.code.end()
         piece = self.library.assembled(inner.module, (), effort)
         self.module.called |= {**inner.module.called, piece.name: piece}
-        places = self.reserve([kind for kind, _ in inner._held.values()])
-        inner._outer_places = dict(zip(inner._held, places, strict=True))
-        frame = places[0] if places else "null"
+        slots = self.reserve([kind for kind, _ in inner._held.values()])
+        inner._outer_slots = dict(zip(inner._held, slots, strict=True))
+        frame = slots[0] if slots else "null"
         self.code.call(piece.name, "ptr %error", "ptr %table", f"ptr {frame}", *inner._taken)
         self.code.stop_on_error()
 
@@ -219,8 +219,8 @@ class Emitter(abc.ABC):
         starts = offsets(kinds)
         if (graph, kinds) not in self._subroutines:
             callee = type(self)(self.library, self._table_words, self)
-            places = [callee.code.word("%arguments", start) for start in starts[:-1]]
-            inputs = [value_at(callee.code, *pair) for pair in zip(kinds, places, strict=True)]
+            slots = [callee.code.word("%arguments", start) for start in starts[:-1]]
+            inputs = [value_at(callee.code, *pair) for pair in zip(kinds, slots, strict=True)]
             callee.finish(outputs := callee.graph(graph, [lambda v=v: v for v in inputs]))
             piece = self.library.assembled(callee.module, [v.kind for v in outputs], effort=1)
             self._subroutines[graph, kinds] = piece, callee.module.called
@@ -232,16 +232,16 @@ class Emitter(abc.ABC):
                 code.store(value.argument, frame, start)
             else:
                 code.copy(code.word(frame, start), value.address, value.kind.words * WORD)
-        places = self.reserve(piece.results, foreign=True)
-        code.call(piece.name, "ptr %error", "ptr %table", f"ptr {frame}", f"ptr {places[0]}")
-        return self.received(piece.results, places)
+        slots = self.reserve(piece.results, foreign=True)
+        code.call(piece.name, "ptr %error", "ptr %table", f"ptr {frame}", f"ptr {slots[0]}")
+        return self.received(piece.results, slots)
 
-    def left_by(self, inner: Self, place: str) -> Value:
-        """What an inner function left at one of its places."""
-        kind, _ = inner._held[place]
-        if place in inner._foreign:
-            self._foreign.add(inner._outer_places[place])
-        return value_at(self.code, kind, inner._outer_places[place], owned=True)
+    def left_by(self, inner: Self, slot: str) -> Value:
+        """What an inner function left at one of its slots."""
+        kind, _ = inner._held[slot]
+        if slot in inner._foreign:
+            self._foreign.add(inner._outer_slots[slot])
+        return value_at(self.code, kind, inner._outer_slots[slot], owned=True)
 
     def take(self, operand: str, type_: str = "i64") -> str:
         """An operand of the outer function, as a new parameter of this one."""
@@ -283,8 +283,8 @@ class Emitter(abc.ABC):
 
     def _close(self) -> None:
         code = self.code
-        for place, (_, start) in self._held.items():
-            code.first(f"{place} = getelementptr i64, ptr %held, i64 {start}")
+        for slot, (_, start) in self._held.items():
+            code.first(f"{slot} = getelementptr i64, ptr %held, i64 {start}")
         for owner, mark in self._last_use.items():
             if self.repeats and owner not in self.temporaries:
                 continue
@@ -301,9 +301,9 @@ class Emitter(abc.ABC):
         code.first(f"%held = alloca [{self._words} x i64], align {WORD}")
         self._close()
         code.go_to("exit")
-        for place, (kind, _) in self._held.items():
+        for slot, (kind, _) in self._held.items():
             if kind.layout == "other":
-                self._count("release", kind, place)
+                self._count("release", kind, slot)
         arrays = np.array([start for kind, start in self._held.values() if kind.is_array], np.int64)
         with code.when(code.let(f"icmp ne ptr {code.load('ptr', '%error')}, null")):
             listing = self.module.constant(arrays.tobytes())

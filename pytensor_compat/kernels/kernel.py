@@ -134,22 +134,22 @@ class Kernel:
         """None if the function has to take the stock path."""
         made: list[Program] = []
 
-        def assemble() -> Program | None:
+        def build() -> Program | None:
             driver = import_module(
                 "pytensor_compat.kernels.lowering.driver"
             )  # A hit needs none of it.
-            made.append(driver.assemble(self.graph, signature, self.constants.kinds, library))
+            made.append(driver.program_for(self.graph, signature, self.constants.kinds, library))
             return None if made[0].live else made[0]
 
         try:
             library = Library()
             name = self._key(signature, library)
-            found = self._look_up(name, assemble) if name else None
+            found = self._look_up(name, build) if name else None
             if found and found.entry is not None and not made:
                 self._note(found.outcome)
                 return found.entry
             if not made:
-                assemble()
+                build()
         except Exception as error:
             self._fall_back("it could not be built from pieces", error)
             return None
@@ -229,6 +229,6 @@ class Kernel:
         if read_only:
             return arguments.protected(function(*values), read_only)
         # The class of a sparse matrix does not tell its kind, so it always comes this way.
-        if not any(map(arguments.is_sparse, self.types)):
+        if not any(map(arguments.is_sparse_type, self.types)):
             self.on_choice(function)
         return function(*values)

@@ -138,7 +138,7 @@ class _Writer:
         for array in self.results:
             code.call(runtime.RELEASE, array.argument)
         code.do(f"ret i64 {code.load('i64', self.status)}")
-        machine_code.load([machine_code.assemble(self.name, str(code.module), (), (), effort=1)])
+        machine_code.load([machine_code.compiled(self.name, str(code.module), (), (), effort=1)])
         types = [
             ctypes.c_uint64 if p.startswith("i64") else ctypes.c_void_p for p in code.parameters
         ]

@@ -27,7 +27,7 @@ from pytensor_compat.cache.lookup import Bypass, look_up
 from pytensor_compat.cache.store import Store
 from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.nesting import class_of
-from pytensor_compat.conversion.payloads import data_in, data_payload, type_payload
+from pytensor_compat.conversion.payloads import data_in, data_payload, op_in, type_payload
 from pytensor_compat.conversion.thawing import new_constant, new_variable, revive
 from pytensor_compat.kernels import dependencies
 from pytensor_compat.kernels.llvm import machine_code
@@ -82,10 +82,10 @@ def _beside_numbas(name: str, compute: Callable[[], T]) -> T:
 
 def _thawed(node: FrozenApply) -> Apply:
     inner = (n.op for graph in node.op.graphs for body in graph.nested() for n in body.nodes)
-    if any(ROW_SHAPES in state_of(op.value.thing) for op in (node.op, *inner)):
+    if any(ROW_SHAPES in state_of(op_in(op)) for op in (node.op, *inner)):
         raise NotImplementedError("Numba's Scan would lack the shape of an output after no step")
     inputs = [new_constant(v) if is_built_in(v) else new_variable(type_of(v)) for v in node.inputs]  # type: ignore[arg-type]
-    return Apply(revive(node.op.value.thing), inputs, list(map(new_variable, node.types)))
+    return Apply(revive(op_in(node.op)), inputs, list(map(new_variable, node.types)))
 
 
 def _seen_by_a_handler(node: Apply) -> list[Payload]:
@@ -128,7 +128,7 @@ class Library:
         return self._writable[node.op]
 
     def _may_write(self, op: Payload) -> bool:
-        cls = class_of(thing := op.value.thing)
+        cls = class_of(thing := op_in(op))
         if issubclass(cls, Scan):
             is_stock = is_ready(thing) and not self.provenance.of_class(cls).is_foreign
         else:
@@ -174,7 +174,7 @@ class Library:
 
         def compute(name: str) -> Code:
             named = text.replace(f'@"{SELF}"', f'@"{name}"')
-            return machine_code.assemble(name, named, module.inlined.values(), results, effort)
+            return machine_code.compiled(name, named, module.inlined.values(), results, effort)
 
         return self._find(f"{results} {effort} {text}", compute)
 
@@ -182,7 +182,7 @@ class Library:
         """What every kernel needs. The last raises an error in Python."""
 
         def shared(_: str) -> Code:
-            return machine_code.assemble(runtime.NAME, str(runtime.module()), (), (), 2)
+            return machine_code.compiled(runtime.NAME, str(runtime.module()), (), (), 2)
 
         def raising(name: str) -> Code:
             with _numba() as numba:
@@ -225,7 +225,7 @@ class Library:
             with _numba() as numba:
                 # If the op has to run in Python, the node that has it will say so.
                 with warnings.catch_warnings(action="ignore"):
-                    found = numba_backend.function_of(Apply(revive(op.value.thing), *variables))
+                    found = numba_backend.function_of(Apply(revive(op_in(op)), *variables))
                 if found.key is None or getattr(found.function, "handles_out", False):
                     return Verdict.AFRESH
                 lowered = numba.lower(
@@ -247,7 +247,7 @@ class Library:
 
     def route(self, op: Payload) -> Route:
         """How the backend treats an op's class. Asking it means importing it, which is slow."""
-        cls = class_of(op.value.thing)
+        cls = class_of(op_in(op))
         sources = self.provenance.of_class(cls)
         if sources.is_foreign:
             return numba_backend.route_of(cls)

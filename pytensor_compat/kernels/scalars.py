@@ -11,7 +11,7 @@ from frozen_graph.payload import Payload
 from pytensor_compat.conversion.describing import describe, record_payload
 from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.nesting import class_of
-from pytensor_compat.conversion.payloads import data_in, type_in
+from pytensor_compat.conversion.payloads import data_in, op_in, type_in
 from pytensor_compat.kernels.llvm.assembly import Function
 from pytensor_compat.kernels.llvm.machine_code import Bitcode
 from pytensor_compat.kernels.llvm.values import Number
@@ -60,7 +60,7 @@ class Arithmetic:
         inputs, outputs
             The dtypes that the graph declares.
         """
-        thing = op.value.thing if isinstance(op, Payload) else op
+        thing = op_in(op) if isinstance(op, Payload) else op
         if isinstance(thing, OpRecord) and class_of(thing) is Composite:
             return self._composite(thing, numbers)
         if not isinstance(op, Payload):

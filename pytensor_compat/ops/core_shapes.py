@@ -23,7 +23,7 @@ from frozen_graph.payload import Payload
 from frozen_graph.traversal import ancestry
 from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.freezing import capture
-from pytensor_compat.conversion.payloads import type_in, type_payload
+from pytensor_compat.conversion.payloads import op_in, type_in, type_payload
 from pytensor_compat.conversion.thawing import instantiate, revive
 from pytensor_compat.upstream import lines
 
@@ -60,7 +60,7 @@ def _inferred_shapes(node: Apply) -> Sequence[Sequence[Variable]]:
 @functools.lru_cache(maxsize=256)
 def _derive(op: Payload, types: tuple[Payload, ...]) -> list[list[CoreLength]]:
     inputs = [type_in(type_)() for type_ in types]
-    node = revive(op.value.thing).make_node(*inputs)
+    node = revive(op_in(op)).make_node(*inputs)
     outputs = node.outputs
     # Simplifying sees through the nodes that make_node adds, and through inner graphs.
     # What then still reads an input needs its values.

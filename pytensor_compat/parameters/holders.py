@@ -41,7 +41,7 @@ def _types(nodes: Sequence[Node]) -> list[object]:
     return [type_in(type_of(node)) for node in nodes]
 
 
-def with_body(record: OpRecord, graph: FrozenFunctionGraph) -> OpRecord:
+def with_graph(record: OpRecord, graph: FrozenFunctionGraph) -> OpRecord:
     """The op for a body that has other types, and may have more inputs at the end."""
     assert record.body is not None
     cls, state = record.cls, dict(record.state)
@@ -65,7 +65,7 @@ def with_unused_inputs(record: OpRecord, types: Sequence[Payload]) -> OpRecord:
     graph = record.body.graph
     more = [FrozenInput(at, type_) for at, type_ in enumerate(types, len(graph.inputs))]
     padded = assemble([*graph.inputs, *more], graph.outputs, graph.nodes, graph.scheduled)
-    return with_body(record, padded)
+    return with_graph(record, padded)
 
 
 def with_core_op(blockwise: OpRecord, core: OpRecord, ranks: Sequence[int]) -> OpRecord:

@@ -28,7 +28,14 @@ from pytensor_compat.conversion.describing import body_of, describe, record_payl
 from pytensor_compat.conversion.encoding import is_sparse
 from pytensor_compat.conversion.freezing import capture, node_order
 from pytensor_compat.conversion.model import OpRecord
-from pytensor_compat.conversion.payloads import data_in, data_payload, tensor_type_payload, type_in
+from pytensor_compat.conversion.payloads import (
+    data_in,
+    data_payload,
+    hints_in,
+    op_in,
+    tensor_type_payload,
+    type_in,
+)
 from pytensor_compat.conversion.thawing import instantiate, new_inputs
 from pytensor_compat.parameters import holders, lengths, policy
 from pytensor_compat.parameters.short_axes import ShortAxes
@@ -73,7 +80,7 @@ class _Holders:
     def of(self, node: FrozenApply, is_written: bool, own: Op | None) -> _Holder:
         options = _batch_ndim(node), _may_not_step(node), is_written
         if (key := (node.op, *options, id(own))) not in self._known:
-            self._known[key] = self._op(node.op.value.thing, *options, own), own
+            self._known[key] = self._op(op_in(node.op), *options, own), own
         return self._known[key][0]
 
     def _loop(
@@ -97,7 +104,7 @@ class _Holders:
         if shapes:
             record = OpRecord(record.cls, {**record.state, ROW_SHAPES: shapes}, record.body)
         body, values = inner.general()
-        return _Holder(holders.with_body(record, body), values)
+        return _Holder(holders.with_graph(record, body), values)
 
     def _op(
         self,
@@ -132,7 +139,7 @@ class _Holders:
         after = len(body.outputs) if values and issubclass(cls, BlockwiseWithCoreShape) else 0
         if after:  # The core shapes come last.
             body = holders.with_last_inputs_at(body, len(values), len(graph.inputs) - after)
-        return _Holder(holders.with_body(record, body), values, after)
+        return _Holder(holders.with_graph(record, body), values, after)
 
 
 def _real_nodes(op: Op | None) -> Sequence[Apply]:
@@ -210,7 +217,7 @@ class _Generalizer:
         """The positions along an array's axis, in place of data that list them."""
         zero, one = (FrozenConstant(data_payload(np.array(n)), _LENGTH) for n in (0, 1))
         length = self._add(describe(Shape_i(axis)).payload, [array], [_LENGTH])
-        shape, hints = type_in(like).shape, like.value.thing.hints
+        shape, hints = type_in(like).shape, hints_in(like)
         types = [tensor_type_payload("int64", own, hints) for own in ((None,), shape)]
         found = self._add(describe(ARange("int64")).payload, [zero, length, one], types[:1])
         shuffle = DimShuffle(input_ndim=1, new_order=["x" if n == 1 else 0 for n in shape])
@@ -237,7 +244,7 @@ class _Generalizer:
         return self.new.setdefault(source, parameter) if value.size > 1 else parameter
 
     def _rebuild(self, node: FrozenApply) -> None:
-        op, thing, count = node.op, node.op.value.thing, len(node.inputs)
+        op, thing, count = node.op, op_in(node.op), len(node.inputs)
         keeps = self.short_axes.keeps_indices(node)
         operands = [
             v
@@ -279,13 +286,13 @@ def is_built_in(node: Node) -> bool:
 
 
 def _batch_ndim(node: FrozenApply) -> int:
-    signature = node.op.value.thing.state.get("outputs_sig")
+    signature = op_in(node.op).state.get("outputs_sig")
     return type_in(node.types[0]).ndim - len(signature[0]) if signature else 0
 
 
 def _may_not_step(node: FrozenApply) -> bool:
     """For a Scan: whether its number of steps may be 0."""
-    steps = node.inputs[0] if issubclass(node.op.value.thing.cls, Scan) else None
+    steps = node.inputs[0] if issubclass(op_in(node.op).cls, Scan) else None
     return not (isinstance(steps, FrozenConstant) and data_in(steps.data) > 0)
 
 

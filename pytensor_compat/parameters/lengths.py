@@ -15,7 +15,7 @@ from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import Node, type_of
 from frozen_graph.payload import Payload
 from pytensor_compat.conversion.model import OpRecord
-from pytensor_compat.conversion.payloads import type_in, type_payload
+from pytensor_compat.conversion.payloads import op_in, type_in, type_payload
 from pytensor_compat.parameters.policy import length_positions
 from pytensor_compat.upstream import lines
 
@@ -44,7 +44,7 @@ def shape_vectors(graph: FrozenFunctionGraph) -> set[Node]:
     found: set[Node] = set()
     wanted: set[Node] = set()
     for node in reversed(graph.nodes):
-        op, inputs = node.op.value.thing, node.inputs
+        op, inputs = op_in(node.op), node.inputs
         if isinstance(op, Shape | MakeVector):
             found.add(node)
         elif vectors := [at for at, operand in enumerate(inputs) if _is_integer_vector(operand)]:
@@ -66,5 +66,5 @@ def _core_shapes(op: OpRecord, count: int) -> list[int]:
         return []
     assert op.body is not None
     last = op.body.graph.nodes[-1]
-    batched = isinstance(last.op.value.thing, Blockwise | OpRecord)
+    batched = isinstance(op_in(last.op), Blockwise | OpRecord)
     return [*range(count - len(last.types), count)] if batched else [0]

@@ -22,7 +22,7 @@ from pytensor.tensor.type import TensorType
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, Node, type_of
 from frozen_graph.payload import Payload
-from pytensor_compat.conversion.payloads import tensor_type_payload, type_in
+from pytensor_compat.conversion.payloads import op_in, tensor_type_payload, type_in
 from pytensor_compat.parameters.lengths import erased
 from pytensor_compat.upstream import lines, numba_runtime
 
@@ -57,7 +57,7 @@ def _shape(value: Node) -> Shape:
 
 
 def _first_index(node: FrozenApply) -> int | None:
-    op = node.op.value.thing
+    op = op_in(node.op)
     if isinstance(op, (Subtensor, *lines.ARRAY_READS)):
         return 1
     return 2 if isinstance(op, (IncSubtensor, *lines.ARRAY_WRITES)) else None
@@ -72,7 +72,7 @@ class ShortAxes:
         self._kept: set[Node] = set()
         self._broadcast: set[Node] = set()
         for node in graph.nodes:
-            op = node.op.value.thing
+            op = op_in(node.op)
             if not isinstance(op, Subtensor) and _first_index(node):
                 self._broadcast.update(node.inputs[1:])
             is_view = isinstance(op, _VIEWING) or lines.only_renames(op)
@@ -93,7 +93,7 @@ class ShortAxes:
 
     def keeps_indices(self, node: FrozenApply) -> bool:
         """Whether a node's integers and slices only pick among the cells of a row."""
-        op = node.op.value.thing
+        op = op_in(node.op)
         if not isinstance(op, Subtensor | IncSubtensor) or node.inputs[0] not in self._kept:
             return False
         pairs = zip(op.idx_list, short_lengths(_shape(node.inputs[0])), strict=False)
@@ -103,7 +103,7 @@ class ShortAxes:
         """The inputs that count through all rows, as in ``p[arange(n), y]``, with their axes."""
         if (first := _first_index(node)) is None or node.inputs[0] not in self._kept:
             return {}
-        entries = getattr(node.op.value.thing, "idx_list", None) or ()
+        entries = getattr(op_in(node.op), "idx_list", None) or ()
         if any(isinstance(entry, slice) and entry != slice(None) for entry in entries):
             return {}
         axes = [axis for axis, entry in enumerate(entries) if not isinstance(entry, slice)]

@@ -17,6 +17,7 @@ from pytensor_compat.conversion.encoding import is_a
 from pytensor_compat.conversion.model import Content, OpRecord
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.op_state import attributes_of
+from pytensor_compat.conversion.payloads import op_in
 from pytensor_compat.conversion.provenance import is_released, is_users, package_of
 from pytensor_compat.ops.holding import REWRITTEN
 from pytensor_compat.upstream import lines, numba_backend
@@ -66,7 +67,7 @@ class Provenance:
 
     def of_op(self, op: Payload) -> Sources:
         if op not in self._ops:
-            things = [op.value.thing]
+            things = [op_in(op)]
             for thing in things:  # The list grows by the ops that other ops wrap.
                 things += [v for v in state_of(thing).values() if is_a(v, Op, OpRecord)]
             own = is_users(op) or not all(map(is_ready, things))
@@ -93,7 +94,7 @@ class _Pinned(Content):
 
 def pinned(op: Payload, node: Apply) -> Payload:
     """An op for one node alone, which brings the real ``node`` through any edit of a graph."""
-    content = _Pinned(op.value.thing, op.value.foreign, node=node)
+    content = _Pinned(op_in(op), op.value.foreign, node=node)
     return Payload(os.urandom(len(op.digest)), content, False, op.graphs)
 
 

@@ -19,7 +19,7 @@ from pytensor_compat.profiling.laps import Lap
 from pytensor_compat.profiling.stopwatch import Stopwatch, at_each_call, least
 
 
-class Step(Op):
+class TimedStep(Op):
     """Stands for a step that is no single op of PyTensor's. It cannot be run."""
 
     def __init__(self, what: str) -> None:
@@ -34,7 +34,7 @@ class Step(Op):
 
 def _stand_in(lap: Lap, shapes: Sequence[Sequence[int]]) -> tuple[FunctionGraph, Apply]:
     if not isinstance(op := words.op_called(lap.step), Op):
-        op, shapes = Step(words.describe(lap.step, shapes)), []
+        op, shapes = TimedStep(words.describe(lap.step, shapes)), []
     inputs = [TensorType("float64", shape)(words.by(shape)) for shape in shapes]
     node = Apply(op, inputs, [TensorType("float64", ())()])
     return FunctionGraph(inputs, node.outputs, clone=False), node

@@ -72,7 +72,7 @@ class Stopwatch(Kernel):
 
         kinds = [*self._own.kinds, INDEX, INDEX]
         try:
-            program = driver.assemble(self.graph, signature, kinds, Library(), new_driver)
+            program = driver.program_for(self.graph, signature, kinds, Library(), new_driver)
         except Exception as error:  # As the kernel itself would.
             self._fall_back("it could not be built from pieces", error)
             return None

@@ -34,7 +34,7 @@ def instructions(name, monkeypatch):
     gradient(model_of(name, 200), "ours")
     monkeypatch.setattr(machine_code, "as_code", lambda *given: (as_code(*given), given[1])[1])
     main = max((piece for piece in pieces if piece[-1] > 1), key=lambda piece: len(piece[0]))
-    text = str(machine_code.assemble("frozen.self", *main))
+    text = str(machine_code.compiled("frozen.self", *main))
     vectors = len(re.findall(rf"{ARITHMETIC}<\d+ x double>", text))
     return vectors, len(re.findall(r"call[a-z ]* double @(?:llvm\.)?(?:exp|log|log1p)\b", text))
 

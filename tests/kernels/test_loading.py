@@ -155,9 +155,9 @@ def test_an_unknown_symbol_raises_and_later_code_still_loads(symbol):
     name = f"frozen.test_{symbol.replace('.', '_')}"
     text = f"declare void @{symbol}() define void @{name}() {{ call void @{symbol}() ret void }}"
     with pytest.raises(LookupError, match=symbol):
-        machine_code.load([machine_code.assemble(name, text, (), (), 1)])
+        machine_code.load([machine_code.compiled(name, text, (), (), 1)])
     text = f"define i32 @{name}() {{ ret i32 7 }}"
-    machine_code.load([machine_code.assemble(name, text, (), (), 1)])
+    machine_code.load([machine_code.compiled(name, text, (), (), 1)])
     assert ctypes.CFUNCTYPE(ctypes.c_int)(machine_code.address_of(name))() == 7
 
 

@@ -17,7 +17,7 @@ from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, FrozenInput, Node, type_of
 from pytensor_compat.conversion.describing import describe
 from pytensor_compat.conversion.nesting import class_of
-from pytensor_compat.conversion.payloads import type_in
+from pytensor_compat.conversion.payloads import op_in, type_in
 from pytensor_compat.kernels.data.groups import are_equal, blocks
 from pytensor_compat.upstream import lines, numba_runtime
 from pytensor_compat.upstream.numba_layout import Kind
@@ -38,7 +38,7 @@ def _uses(graph: FrozenFunctionGraph) -> dict[Node, list[tuple[FrozenApply, int]
 
 def _multiplies_few(node: FrozenApply, side: int) -> bool:
     """Whether a node is the product of its input at ``side`` and a known number of vectors."""
-    if class_of(node.op.value.thing) is not Dot:
+    if class_of(op_in(node.op)) is not Dot:
         return False
     matrix, other = (type_in(type_of(node.inputs[i])) for i in (side, 1 - side))
     result, free = type_in(node.type), 1 - side
@@ -50,7 +50,7 @@ def _multiplies_few(node: FrozenApply, side: int) -> bool:
 
 def _is_unrolled(node: FrozenApply) -> bool:
     """Whether a loop over the rows of a node's input reads each of its columns in turn."""
-    if not isinstance(node.op.value.thing, (Elemwise, Join, *lines.ARRAY_WRITES)):
+    if not isinstance(op_in(node.op), (Elemwise, Join, *lines.ARRAY_WRITES)):
         return False
     rows, *others = type_in(node.types[0]).shape or (1,)
     return rows is None and None not in others and max(others, default=1) > 1

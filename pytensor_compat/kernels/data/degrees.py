@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pytensor.graph.basic import Variable
 
-from pytensor_compat.kernels.data.rows import Step
+from pytensor_compat.kernels.data.rows import RowStep
 
 Columns = frozenset[int]
 
@@ -20,7 +20,7 @@ class Roles(NamedTuple):
     squared: Columns
 
 
-def _polynomial_in(step: Step) -> set[int]:
+def _polynomial_in(step: RowStep) -> set[int]:
     """The positions of the operands that may take any real values, in double precision."""
     positions = {position for term in step.terms for position in term}
     dtypes = [step.node.inputs[position].type.dtype for position in positions]
@@ -30,7 +30,7 @@ def _polynomial_in(step: Step) -> set[int]:
 
 
 def roles(
-    steps: Sequence[Step], columns: Mapping[Variable, int], variety: Callable[[int], float]
+    steps: Sequence[RowStep], columns: Mapping[Variable, int], variety: Callable[[int], float]
 ) -> Roles:
     """Where the degree would be higher, the column of the least ``variety`` is left out."""
     sources: dict[Variable, Columns] = {data: frozenset([i]) for data, i in columns.items()}

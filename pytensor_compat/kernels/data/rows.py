@@ -21,7 +21,7 @@ from pytensor_compat.parameters.sources import Provenance
 FEWEST_ROWS = MOST_SHORT + 1
 
 
-class Step(NamedTuple):
+class RowStep(NamedTuple):
     node: Apply
     path: axes.Path
     terms: axes.Terms
@@ -44,7 +44,7 @@ class Rows:
 
     count: int = 0
     data: dict[Variable, int] = attrs.field(factory=dict)
-    steps: list[Step] = attrs.field(factory=list)
+    steps: list[RowStep] = attrs.field(factory=list)
     obstacle: str = ""
 
     def stop(self, obstacle: str) -> None:
@@ -85,7 +85,7 @@ def _on_path(node: Apply, path: axes.Path) -> list[tuple[Variable, int]]:
     return [*((node.inputs[position], axis) for position, axis in path.inputs.items()), *outputs]
 
 
-def _follow(rows: Rows, step: Step) -> None:
+def _follow(rows: Rows, step: RowStep) -> None:
     node, path, _ = step
     if rows.steps and rows.steps[-1].node is node:
         rows.stop("rows meet other rows")
@@ -128,7 +128,7 @@ def find(outputs: Sequence[Variable]) -> list[Rows]:
         name = type(getattr(node.op, "scalar_op", node.op)).__name__
         counters.update(node.inputs[path.counter] for path in paths if path.counter is not None)
         for path in paths:
-            _follow(found[joined[_on_path(node, path)[0]]], Step(node, path, terms))
+            _follow(found[joined[_on_path(node, path)[0]]], RowStep(node, path, terms))
         # By position: one array may be two operands, of which only one is on a path.
         for position, operand in enumerate(node.inputs):
             for slot in _slots(operand):

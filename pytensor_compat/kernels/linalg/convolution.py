@@ -35,8 +35,8 @@ def _sum(signal: Array, kernel: Array, time: str, taps: Sequence[str], width: in
             one = code.let(f"insertelement {type_} poison, {real} {weight}, i64 0")
             mask = f"<{width} x i32> zeroinitializer"
             weight = code.let(f"shufflevector {type_} {one}, {type_} poison, {mask}")
-        place = signal.place([code.let(f"sub i64 {time}, {tap}")])
-        numbers = widened(code.let(f"load {type_}, ptr {place}, {alignment}"))
+        address = signal.element_at([code.let(f"sub i64 {time}, {tap}")])
+        numbers = widened(code.let(f"load {type_}, ptr {address}, {alignment}"))
         term = code.let(f"fmul contract {wide} {numbers}, {widened(weight)}")
         so_far = code.let(f"load {wide}, ptr {total}, {alignment}")
         more = code.let(f"fadd contract reassoc {wide} {so_far}, {term}")
@@ -51,8 +51,8 @@ def _convolve(signal: Array, kernel: Array, result: Array, start: str) -> None:
 
     def write(time: str, bounds: Sequence[str], width: int) -> None:
         total = _sum(signal, kernel, time, bounds, width)
-        place = result.place([code.let(f"sub i64 {time}, {start}")])
-        code.do(f"store {total}, ptr {place}, align {result.kind.itemsize}")
+        address = result.element_at([code.let(f"sub i64 {time}, {start}")])
+        code.do(f"store {total}, ptr {address}, align {result.kind.itemsize}")
 
     # Where the whole kernel lies on the signal. The last block overlaps the one before it.
     first = code.let(f"sub i64 {taps}, 1")

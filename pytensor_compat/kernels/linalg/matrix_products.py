@@ -33,7 +33,7 @@ def _plain(left: Array, right: Array, result: Array, terms: str) -> None:
                 f"{real} {code.let(f'fadd contract {real} {code.load(real, total)}, {term}')}",
                 total,
             )
-        code.store(f"{real} {code.load(real, total)}", result.place([i, j]))
+        code.store(f"{real} {code.load(real, total)}", result.element_at([i, j]))
 
 
 def _times_vector(

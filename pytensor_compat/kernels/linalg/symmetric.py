@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from frozen_graph.nodes import FrozenApply
+from pytensor_compat.conversion.payloads import op_in
 from pytensor_compat.kernels.emitter import Emitter
 from pytensor_compat.kernels.linalg import blas
 from pytensor_compat.kernels.linalg.triangular import (
@@ -34,7 +35,7 @@ def _reverse(matrix: Array) -> None:
     with code.counting(code.let(f"lshr i64 {size}, 1")) as i:
         ends = [i], [code.let(f"sub i64 {last}, {i}")]
         for number, at in zip([flat.read(end) for end in ends], ends[::-1], strict=True):
-            code.store(number.argument, flat.place(at))
+            code.store(number.argument, flat.element_at(at))
 
 
 def _mirror(
@@ -52,7 +53,7 @@ def _mirror(
         with code.either(all_of(code, [is_right, is_finite])) as otherwise:
             with code.counting(matrix.shape[0]) as j, code.counting(j) as i:
                 known, other = [[j, i], [i, j]][:: -1 if from_upper != _by_rows(array) else 1]
-                code.store(matrix.read(known).argument, matrix.place(other))
+                code.store(matrix.read(known).argument, matrix.element_at(other))
             otherwise()
             fill_with_nan(matrix)
 
@@ -63,7 +64,7 @@ def _by_rows(matrix: Array) -> bool:
 
 def _result(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> tuple[Array, str]:
     """The array that starts as the last input, and whether it has any elements."""
-    result = workspace(emitter, node, values[-1], node.op.value.thing.overwrites)
+    result = workspace(emitter, node, values[-1], op_in(node.op).overwrites)
     require_square(emitter.code, as_array(emitter.code, values[0]), result)
     _ = result.data, result.strides  # Loaded ahead of any branch.
     return result, emitter.code.let(f"icmp sgt i64 {result.shape[0]}, 0")
@@ -90,7 +91,7 @@ def _by_lapack(emitter: Emitter, upper: Array, result: Array) -> None:
         with code.counting(n) as j, code.counting(code.let(f"add i64 {j}, 1")) as i:
             at = [code.let(f"sub i64 {last}, {k}") for k in (i, j)]
             code.store(
-                upper.read([i, j]).argument, factor.place(at[:: 1 if _by_rows(result) else -1])
+                upper.read([i, j]).argument, factor.element_at(at[:: 1 if _by_rows(result) else -1])
             )
         _reverse(matrix)
         triangle, status = blas.letter(code, "UL"[_by_rows(result)]), code.alloca("i32")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from frozen_graph.nodes import FrozenApply
-from pytensor_compat.conversion.payloads import type_in
+from pytensor_compat.conversion.payloads import op_in, type_in
 from pytensor_compat.kernels.copying import copied, zero
 from pytensor_compat.kernels.emitter import Emitter
 from pytensor_compat.kernels.linalg import blas
@@ -52,7 +52,7 @@ def require_square(code: Function, *matrices: Array) -> None:
 def fill_with_nan(array: Array) -> None:
     nan = array.code.number(Kind(array.kind.dtype), np.nan)
     with positions(array.code, array.shape) as at:
-        array.code.store(f"{array.kind.element} {nan}", array.place(at))
+        array.code.store(f"{array.kind.element} {nan}", array.element_at(at))
 
 
 def _less_products(first: str, left: Array, right: Array, count: str) -> str:
@@ -83,7 +83,7 @@ def _factor_plainly(lower: Array) -> None:
         with code.counting(i) as j:
             rest = _less_products(lower.read([i, j]).operand, row, factor.row([j]), j)
             quotient = code.let(f"fdiv {real} {rest}, {factor.read([j, j]).operand}")
-            code.store(f"{real} {quotient}", row.place([j]))
+            code.store(f"{real} {quotient}", row.element_at([j]))
         given = lower.read([i, i])
         pivot = _less_products(given.operand, row, row, i)
         root = code.call(f"llvm.sqrt.f{8 * kind.itemsize}", f"{real} {pivot}", returns=real)
@@ -91,17 +91,17 @@ def _factor_plainly(lower: Array) -> None:
         share = code.let(f"fdiv {real} {code.let(f'fmul {real} {root}, {root}')}, {given.operand}")
         so_far = code.let(f"fmul {real} {code.load(real, determinant)}, {share}")
         code.store(f"{real} {so_far}", determinant)
-        code.store(f"{real} {root}", row.place([i]))
+        code.store(f"{real} {root}", row.element_at([i]))
     is_clear = code.let(f"fcmp ogt {real} {code.load(real, determinant)}, {margin}")
     with code.when(is_clear, _RETURN), code.counting(lower.shape[0]) as i:
         with code.counting(code.let(f"add i64 {i}, 1")) as j:
-            code.store(f"{real} 0.0", lower.place([j, i]))
-            code.store(factor.read([i, j]).argument, lower.place([i, j]))
+            code.store(f"{real} 0.0", lower.element_at([j, i]))
+            code.store(factor.read([i, j]).argument, lower.element_at([i, j]))
 
 
 def cholesky(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
     """As on stock, the factor of a matrix that is not positive definite is all NaN."""
-    op = node.op.value.thing
+    op = op_in(node.op)
     is_turned = numba_ops.FACTORS_COPY_BY_COLUMN and not op.overwrite_a
     result = workspace(emitter, node, values[0], op.overwrite_a, "F" if is_turned else "C")
     size = smaller(emitter.code, *result.shape)
@@ -124,8 +124,8 @@ def cholesky(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> li
                 with code.counting(n) as i:
                     start = "0" if by_column else code.let(f"add i64 {i}, 1")
                     count = i if by_column else code.let(f"sub i64 {n}, {start}")
-                    place = lower.place([start, i] if by_column else [i, start])
-                    zero(lower.part(place, [count], [str(lower.kind.itemsize)], 1))
+                    address = lower.element_at([start, i] if by_column else [i, start])
+                    zero(lower.part(address, [count], [str(lower.kind.itemsize)], 1))
     return [result]
 
 
@@ -134,7 +134,7 @@ def _reversed(array: Array, axes: Sequence[int]) -> Array:
     for axis in axes:
         first[axis] = code.let(f"sub i64 {array.shape[axis]}, 1")
         strides[axis] = code.let(f"sub i64 0, {strides[axis]}")
-    return array.part(array.place(first), array.shape, strides)
+    return array.part(array.element_at(first), array.shape, strides)
 
 
 def _substitute(matrix: Array, sides: Array, is_lower: bool, is_unit: bool) -> None:
@@ -145,7 +145,7 @@ def _substitute(matrix: Array, sides: Array, is_lower: bool, is_unit: bool) -> N
         rest = _less_products(sides.read([i, j]).operand, matrix.row([i]), columns.row([j]), i)
         if not is_unit:
             rest = code.let(f"fdiv {real} {rest}, {matrix.read([i, i]).operand}")
-        code.store(f"{real} {rest}", sides.place([i, j]))
+        code.store(f"{real} {rest}", sides.element_at([i, j]))
 
 
 def solve(
@@ -182,7 +182,7 @@ def solve(
 
 def _system(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> tuple[Array, Array]:
     code, matrix = emitter.code, as_array(emitter.code, values[0])
-    result = workspace(emitter, node, values[1], node.op.value.thing.overwrite_b)
+    result = workspace(emitter, node, values[1], op_in(node.op).overwrite_b)
     if matrix.kind.dtype != result.kind.dtype:
         matrix = copied(emitter, matrix, Kind(result.kind.dtype, 2, "C"))
     _require(code, (matrix.shape[0], result.shape[0]), numba_ops.NOT_CONFORMING)
@@ -191,13 +191,13 @@ def _system(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> tup
 
 
 def solve_triangular(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    op, (matrix, result) = node.op.value.thing, _system(emitter, node, values)
+    op, (matrix, result) = op_in(node.op), _system(emitter, node, values)
     solve(emitter, matrix, result, op.lower, op.unit_diagonal, checks=not op.unit_diagonal)
     return [result]
 
 
 def cholesky_solve(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    op, (factor, result) = node.op.value.thing, _system(emitter, node, values)
+    op, (factor, result) = op_in(node.op), _system(emitter, node, values)
     turned = factor.transposed((1, 0))
     lower, upper = (factor, turned) if op.lower else (turned, factor)
     solve(emitter, lower, result, is_lower=True, is_unit=False, checks=False)

@@ -161,7 +161,7 @@ def as_code(
     return Code(name, content, undefined_symbols(content), environments, slots, tuple(results))
 
 
-def assemble(
+def compiled(
     name: str, text: str, inlined: Iterable[Bitcode], results: Sequence[Kind], effort: int
 ) -> Code:
     module, environments = llvm.parse_assembly(text), {}

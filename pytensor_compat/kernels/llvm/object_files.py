@@ -29,15 +29,15 @@ def _in_elf(content: bytes) -> Iterator[str]:
 
 
 def _in_mach_o(content: bytes) -> Iterator[str]:
-    place, symbol_table, external_and_undefined = 32, 2, 1
+    offset, symbol_table, external_and_undefined = 32, 2, 1
     for _ in range(*struct.unpack_from("<I", content, 16)):
-        command, size = struct.unpack_from("<II", content, place)
+        command, size = struct.unpack_from("<II", content, offset)
         if command == symbol_table:
-            start, count, names = struct.unpack_from("<III", content, place + 8)
+            start, count, names = struct.unpack_from("<III", content, offset + 8)
             for name, type_ in struct.iter_unpack("<IB11x", content[start : start + 16 * count]):
                 if type_ == external_and_undefined:
                     yield _name(content, names + name).removeprefix("_")
-        place += size
+        offset += size
 
 
 def undefined_symbols(content: bytes) -> tuple[str, ...]:

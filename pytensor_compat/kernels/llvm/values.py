@@ -120,10 +120,10 @@ class Array:
         return [self.code.load("ptr", self.address, at) for at in (layout.MEMINFO, layout.PARENT)]
 
     def prepare(self) -> None:
-        """Load all that `place` needs."""
+        """Load all that `element_at` needs."""
         _ = self.data, self.strides if self.kind.layout == "A" else self.shape
 
-    def place(self, indices: Sequence[str]) -> str:
+    def element_at(self, indices: Sequence[str]) -> str:
         """The address of one element."""
         code, offset = self.code, "0"
         if all(index == "0" for index in indices):
@@ -145,7 +145,7 @@ class Array:
         )
 
     def read(self, indices: Sequence[str] = (), scopes: str = "") -> Number:
-        operand = self.code.let(f"load {self.kind.element}, ptr {self.place(indices)}{scopes}")
+        operand = self.code.let(f"load {self.kind.element}, ptr {self.element_at(indices)}{scopes}")
         return Number(Kind(self.kind.dtype), operand)
 
     def part(self, data: str, shape: Sequence[str], strides: Sequence[str], dense: int = 0) -> View:
@@ -158,7 +158,7 @@ class Array:
     def row(self, indices: Sequence[str]) -> View:
         """What is at one position of the first axes."""
         skipped = len(indices)
-        data = self.place([*indices, *["0"] * (self.kind.ndim - skipped)])
+        data = self.element_at([*indices, *["0"] * (self.kind.ndim - skipped)])
         return self.part(data, self.shape[skipped:], self.strides[skipped:], self.dense)
 
     def window(self, axis: int, start: str, length: str) -> View:
@@ -166,7 +166,7 @@ class Array:
         first, shape = ["0"] * self.kind.ndim, list(self.shape)
         first[axis], shape[axis] = start, length
         dense = min(self.dense, self.kind.ndim - axis)
-        return self.part(self.place(first), shape, self.strides, dense)
+        return self.part(self.element_at(first), shape, self.strides, dense)
 
     def along(self, axes: Sequence[int]) -> View:
         """Without the other axes, which have length 1."""

@@ -30,6 +30,7 @@ from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.payloads import (
     data_payload,
+    op_in,
     tensor_type_payload,
     type_in,
     type_payload,
@@ -246,7 +247,7 @@ def arrays_among(op: Op, count: int) -> dict[int, int]:
 def is_cheap(node: Node) -> bool:
     """Whether computing a cell again costs less than storing and loading it."""
     if isinstance(op := op_of(node), Compute):
-        return issubclass(class_of(op.op.value.thing), _CHEAP)
+        return issubclass(class_of(op_in(op.op)), _CHEAP)
     return op is not None and not isinstance(op, RowDot)
 
 

@@ -13,6 +13,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from frozen_graph.nodes import FrozenApply, FrozenInput, Node
 from frozen_graph.payload import Payload
 from pytensor_compat.conversion.nesting import class_of
+from pytensor_compat.conversion.payloads import op_in
 from pytensor_compat.kernels.dependencies import aliases_of
 from pytensor_compat.kernels.llvm.values import Declined
 from pytensor_compat.kernels.loops import body
@@ -79,7 +80,7 @@ def scalar_op(cells: Unroller, node: FrozenApply) -> list[Tensor]:
 
 def elemwise(cells: Unroller, node: FrozenApply) -> list[Tensor]:
     """An op that overwrites an argument does so here too, since the caller may rely on that."""
-    op = body.scalar_payload(state_of(node.op.value.thing)["scalar_op"])
+    op = body.scalar_payload(state_of(op_in(node.op))["scalar_op"])
     overwritten = {
         j: node.inputs[i]
         for j, (i,) in aliases_of(node, "destroy_map").items()
@@ -141,7 +142,7 @@ def converted(cells: Unroller, tensor: Tensor, dtype: str) -> Tensor:
 
 
 def reduction(cells: Unroller, node: FrozenApply) -> list[Tensor]:
-    op, tensor, dtype = node.op.value.thing, cells.of(node.inputs[0]), dtype_of(node)
+    op, tensor, dtype = op_in(node.op), cells.of(node.inputs[0]), dtype_of(node)
     ndim, cls = len(tensor.shape), type(getattr(op, "scalar_op", None))
     if cls not in (Add, Mul, AND, OR, XOR, *_EXTREMES) or not ndim or op.axis == ():
         raise Declined
@@ -177,8 +178,8 @@ def rearranged(cells: Unroller, tensor: Tensor, order: Sequence[int | str]) -> T
 
 def _thin(cells: Unroller, value: Node) -> tuple[Node, bool] | None:
     """The matrix stored by column that a value is, and whether it is that one's transpose."""
-    is_shuffled = isinstance(value, FrozenApply) and class_of(value.op.value.thing) is DimShuffle
-    is_turned = is_shuffled and list(value.op.value.thing.new_order) == [1, 0]  # type: ignore[attr-defined]
+    is_shuffled = isinstance(value, FrozenApply) and class_of(op_in(value.op)) is DimShuffle
+    is_turned = is_shuffled and list(op_in(value.op).new_order) == [1, 0]  # type: ignore[attr-defined]
     matrix = value.inputs[0] if is_turned else value
     if isinstance(matrix, FrozenInput) and matrix in cells.thin:
         return (matrix, is_turned) if len(cells.of(matrix).lengths) == 2 else None

@@ -13,7 +13,7 @@ from pytensor_compat.conversion.describing import describe, record_payload
 from pytensor_compat.conversion.model import OpRecord
 from pytensor_compat.conversion.nesting import class_of
 from pytensor_compat.conversion.op_state import attributes_of
-from pytensor_compat.conversion.payloads import tensor_type_payload, type_in
+from pytensor_compat.conversion.payloads import op_in, tensor_type_payload, type_in
 from pytensor_compat.kernels.copying import assign, byte_count
 from pytensor_compat.kernels.emitter import Emitter
 from pytensor_compat.kernels.llvm.assembly import Function
@@ -26,7 +26,7 @@ from pytensor_compat.upstream.numba_layout import Kind
 
 def _core_graph(batched: FrozenApply) -> tuple[FrozenFunctionGraph, int]:
     """The graph for one element of the batch, and the number of batch axes."""
-    thing = batched.op.value.thing
+    thing = op_in(batched.op)
     state = thing.state if isinstance(thing, OpRecord) else attributes_of(thing)
     core, n_batch = state["core_op"], type_in(batched.types[0]).ndim - len(state["outputs_sig"][0])
 
@@ -66,16 +66,16 @@ def _point_past(value: Array, row: Array) -> None:
         code.store(f"ptr {following}", value.address, layout.DATA)
 
 
-def _point_back(code: Function, place: str) -> None:
-    meminfo = code.load("ptr", place, layout.MEMINFO)
+def _point_back(code: Function, slot: str) -> None:
+    meminfo = code.load("ptr", slot, layout.MEMINFO)
     with code.when(code.let(f"icmp ne ptr {meminfo}, null")):
-        code.store(f"ptr {code.load('ptr', meminfo, layout.ALLOCATION)}", place, layout.DATA)
+        code.store(f"ptr {code.load('ptr', meminfo, layout.ALLOCATION)}", slot, layout.DATA)
 
 
 def blockwise(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
     """The node's last inputs are the shapes of the core op's outputs."""
-    code, nodes = emitter.code, node.op.value.thing.body.graph.nodes
-    batched, *others = (own for own in nodes if issubclass(class_of(own.op.value.thing), Blockwise))
+    code, nodes = emitter.code, op_in(node.op).body.graph.nodes
+    batched, *others = (own for own in nodes if issubclass(class_of(op_in(own.op)), Blockwise))
     if others:
         raise Declined("its core shape comes from another Blockwise")
     (core, n_batch), n_inputs = _core_graph(batched), len(batched.inputs)
@@ -117,7 +117,7 @@ def blockwise(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> l
                 if loop.allocated(value) and value.kind == row.kind and len(loop.live) == n_live:
                     _point_past(array := as_array(loop.code, value), row)
                     redirected.append(array.address)
-        for place in redirected:
-            loop.temporaries.discard(place)
-            _point_back(loop.code, place)
+        for slot in redirected:
+            loop.temporaries.discard(slot)
+            _point_back(loop.code, slot)
     return list(results)

@@ -88,7 +88,9 @@ def arange(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list
         own.strides = result.strides
         with inner.code.counting(own.shape[0]) as i:
             number = Number(INDEX, inner.code.let(f"add i64 {first}, {i}"))
-            inner.code.store(inner.arithmetic.cast(number, own.kind.dtype).argument, own.place([i]))
+            inner.code.store(
+                inner.arithmetic.cast(number, own.kind.dtype).argument, own.element_at([i])
+            )
     return [result]
 
 
@@ -111,7 +113,7 @@ def nonzero(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> lis
         code.store("i64 0", count)
         with code.counting(array.shape[0]) as i:
             flag, so_far = inner.arithmetic.cast(array.read([i]), "bool"), code.load("i64", count)
-            code.store(f"i64 {i}", found.place([so_far]))
+            code.store(f"i64 {i}", found.element_at([so_far]))
             is_set = code.let(f"zext i1 {code.let(f'icmp ne {flag.argument}, 0')} to i64")
             code.store(f"i64 {code.let(f'add i64 {so_far}, {is_set}')}", count)
         (total,) = inner.reserve([INDEX])

@@ -31,7 +31,7 @@ from pytensor.tensor.type import TensorType
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, FrozenConstant, Node
 from pytensor_compat.conversion.nesting import class_of
-from pytensor_compat.conversion.payloads import data_in, type_in
+from pytensor_compat.conversion.payloads import data_in, op_in, type_in
 from pytensor_compat.kernels.emitter import Emitter, Writer
 from pytensor_compat.kernels.linalg import convolution, matrix_products, ops, symmetric, triangular
 from pytensor_compat.kernels.llvm.machine_code import Code, Fresh
@@ -94,7 +94,7 @@ def _writer_of(cls: type) -> Writer | None:
 
 def _is_body(node: FrozenApply, library: Library) -> bool:
     """Whether a node is an OpFromGraph whose code is that of its inner graph."""
-    if not issubclass(class_of(thing := node.op.value.thing), OpFromGraph) or not is_ready(thing):
+    if not issubclass(class_of(thing := op_in(node.op)), OpFromGraph) or not is_ready(thing):
         return False
     return not any(map(is_built_in, node.inputs)) and library.route(node.op) is Route.BODY
 
@@ -112,8 +112,8 @@ class Driver(Emitter):
             return self.arithmetic.constant(type_.dtype, data)
         array = np.asarray(data, type_.dtype, order="C")
         shape, strides = (list(map(str, counts)) for counts in (array.shape, array.strides))
-        place = self.module.constant(array.tobytes())
-        return View(self.code, Kind(type_.dtype, array.ndim, "C"), place, shape, strides)
+        data_at = self.module.constant(array.tobytes())
+        return View(self.code, Kind(type_.dtype, array.ndim, "C"), data_at, shape, strides)
 
     def graph(
         self,
@@ -143,10 +143,10 @@ class Driver(Emitter):
         return steps.write(self, step, given)
 
     def _inlined(self, node: FrozenApply, given: Sequence[Value]) -> list[Value]:
-        return self.graph(node.op.value.thing.body.graph, [lambda v=v: v for v in given])
+        return self.graph(op_in(node.op).body.graph, [lambda v=v: v for v in given])
 
     def node(self, node: FrozenApply, given: Sequence[Value]) -> list[Value]:
-        thing, library = node.op.value.thing, self.library
+        thing, library = op_in(node.op), self.library
         cls = class_of(thing)
         built_in = {i: c for i, c in enumerate(node.inputs) if is_built_in(c)}
         if writer := _writer_of(cls):
@@ -178,10 +178,10 @@ class Driver(Emitter):
             mutable = library.mutable_node(node)
             return self._perform(Perform(mutable, tuple(built_in), kinds, outputs), given)
         assert not isinstance(found, Verdict)
-        places = self.reserve(kinds, foreign=True)
-        for value, place in zip(given, places, strict=True):
-            self.keep(value, place)
-        kept = self.received(kinds, places)
+        slots = self.reserve(kinds, foreign=True)
+        for value, slot in zip(given, slots, strict=True):
+            self.keep(value, slot)
+        kept = self.received(kinds, slots)
         if isinstance(found, Fresh):
             return self.call(found.code, kept, self.address_of(found), foreign=True)
         return self.call(found, kept, foreign=True)
@@ -191,13 +191,13 @@ class Driver(Emitter):
         frame = code.alloca(f"[{starts[-1]} x i64]")
         for value, start in zip(given, starts, strict=False):
             self.keep(value, code.word(frame, start))
-        places = self.reserve(perform.outputs, foreign=True)
+        slots = self.reserve(perform.outputs, foreign=True)
         call = self.address_of(perform)
-        code.call(runtime.PERFORM, "ptr %error", f"ptr {call}", f"ptr {frame}", f"ptr {places[0]}")
-        return self.received(perform.outputs, places)
+        code.call(runtime.PERFORM, "ptr %error", f"ptr {call}", f"ptr {frame}", f"ptr {slots[0]}")
+        return self.received(perform.outputs, slots)
 
 
-def assemble(
+def program_for(
     graph: FrozenFunctionGraph,
     arguments: Sequence[Kind],
     hidden: Sequence[Kind],

@@ -10,7 +10,7 @@ from pytensor.scalar.basic import add
 from pytensor.tensor.type import TensorType
 
 from frozen_graph.nodes import FrozenApply, FrozenConstant, Node
-from pytensor_compat.conversion.payloads import data_in
+from pytensor_compat.conversion.payloads import data_in, op_in
 from pytensor_compat.kernels.llvm.values import Declined
 from pytensor_compat.kernels.loops import body
 from pytensor_compat.kernels.loops.body import array_type, dtype_of, op_of
@@ -105,7 +105,7 @@ def _of_short_axes(
 
 
 def subtensor(cells: Unroller, node: FrozenApply) -> list[Tensor]:
-    tensor, entries = cells.of(node.inputs[0]), node.op.value.thing.idx_list
+    tensor, entries = cells.of(node.inputs[0]), op_in(node.op).idx_list
     try:
         index, shape = _of_short_axes(
             cells, tensor, entries := _filled_in(entries, node.inputs[1:])
@@ -186,7 +186,7 @@ class _Selection(NamedTuple):
 def _scattered(
     cells: Unroller, node: FrozenApply, target: Node, selection: _Selection, values: Tensor
 ) -> list[Node]:
-    lengths, sets = long_parts(selection.shape), node.op.value.thing.set_instead_of_inc
+    lengths, sets = long_parts(selection.shape), op_in(node.op).set_instead_of_inc
     # A loop may add up some of the values first, which must not be done in a narrower dtype.
     dtype = dtype_of(target) if sets else np.result_type(dtype_of(target), values.dtype).name
     if np.dtype(dtype).kind != np.dtype(dtype_of(target)).kind:
@@ -201,7 +201,7 @@ def _scattered(
 
 def update(cells: Unroller, node: FrozenApply) -> list[Tensor]:
     """An IncSubtensor. One that only copies from memory to memory is left as it is."""
-    op, (tensor, values) = node.op.value.thing, map(cells.of, node.inputs[:2])
+    op, (tensor, values) = op_in(node.op), map(cells.of, node.inputs[:2])
     entries = _filled_in(op.idx_list, node.inputs[2:])
     if tensor.lengths and tensor.cells.size > 1 and node not in cells.volatile:
         try:
@@ -238,7 +238,7 @@ def _shorten(shape: list[Extent], values: Tensor) -> None:
 def _entries(node: FrozenApply, first: int) -> list[Any]:
     """Slices and arrays of integers. Before 3.0, an op's slices are among its inputs."""
     given = node.inputs[first:]
-    if listed := getattr(node.op.value.thing, "idx_list", None):
+    if listed := getattr(op_in(node.op), "idx_list", None):
         found = _filled_in(listed, given)
     else:
         found = [
@@ -348,7 +348,7 @@ def gather(cells: Unroller, node: FrozenApply) -> list[Tensor]:
 
 def _within_rows(cells: Unroller, node: FrozenApply, entries: Sequence[Any]) -> Tensor | None:
     """An update that each row makes to its own cells, as in ``p[arange(n), y] += d``."""
-    tensor, sets = cells.of(node.inputs[0]), node.op.value.thing.set_instead_of_inc
+    tensor, sets = cells.of(node.inputs[0]), op_in(node.op).set_instead_of_inc
     indices = (cells.of(entry).cells.flat[0] for entry in entries if isinstance(entry, Node))
     if tensor.is_stored or not any(isinstance(op_of(i), body.Position) for i in indices):
         return None
@@ -372,7 +372,7 @@ def _within_rows(cells: Unroller, node: FrozenApply, entries: Sequence[Any]) -> 
 
 
 def scatter(cells: Unroller, node: FrozenApply) -> list[Tensor]:
-    op, entries = node.op.value.thing, _entries(node, 2)
+    op, entries = op_in(node.op), _entries(node, 2)
     if getattr(op, "ignore_duplicates", False) and not op.set_instead_of_inc:
         raise Declined
     has_slices = any(isinstance(entry, slice) and entry != _WHOLE for entry in entries)

@@ -22,6 +22,7 @@ from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, Node
 from pytensor_compat.conversion.nesting import class_of
+from pytensor_compat.conversion.payloads import op_in
 from pytensor_compat.kernels.lowering import arithmetic, indexing, shapes
 from pytensor_compat.kernels.lowering.fuse import fused
 from pytensor_compat.kernels.lowering.recycle import recycled
@@ -66,7 +67,7 @@ def _shown(name: str, result: T) -> T:
 
 
 def _rule_for(node: FrozenApply, library: Library) -> Rule | None:
-    bases = class_of(node.op.value.thing).__mro__
+    bases = class_of(op_in(node.op)).__mro__
     rule = next((RULES[base] for base in bases if base in RULES), None)
     return rule if rule and library.may_write(node) else None
 

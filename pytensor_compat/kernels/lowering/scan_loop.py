@@ -16,7 +16,7 @@ from pytensor.tensor.type import TensorType
 from frozen_graph.graph import FrozenFunctionGraph
 from frozen_graph.nodes import FrozenApply, FrozenInput, Node, type_of
 from pytensor_compat.conversion.describing import describe
-from pytensor_compat.conversion.payloads import type_in
+from pytensor_compat.conversion.payloads import op_in, type_in
 from pytensor_compat.kernels.copying import assign, byte_count, copied, move, zero
 from pytensor_compat.kernels.dependencies import aliases_of
 from pytensor_compat.kernels.emitter import Emitter
@@ -112,7 +112,7 @@ class _Recurrence(_Trace):
             if self.array.kind.ndim > 1:
                 yield self.array.row([self.position(offset)])
                 continue
-            address = self._carried.get(offset) or self.array.place([self.position(offset)])
+            address = self._carried.get(offset) or self.array.element_at([self.position(offset)])
             self._numbers[offset] = Number(kind, code.load(kind.element, address))
             yield cell(code, self._numbers[offset], 0)
 
@@ -144,7 +144,7 @@ class _Record(_Trace):
         super().__init__(loop, loop.take(rows), (), (0,))
         code, type_ = loop.code, type_in(type_of(output))
         self.kind = Kind(type_.dtype, type_.ndim + 1, "C")
-        (self.place,) = loop.reserve([self.kind])
+        (self.slot,) = loop.reserve([self.kind])
         self._array = None
         if None not in type_.shape:
             self._array = self._allocate(list(map(str, type_.shape)))
@@ -154,12 +154,12 @@ class _Record(_Trace):
                 self._allocate(shape)
 
     def _allocate(self, shape: Sequence[str]) -> Array:
-        return self.loop.allocate(self.kind, [self.rows, *shape], self.place)
+        return self.loop.allocate(self.kind, [self.rows, *shape], self.slot)
 
     def write(self, value: Value, step: str) -> None:
         code, array = self.loop.code, self._array
         if array is None:
-            array, shape = Array(code, self.kind, self.place), as_array(code, value).shape
+            array, shape = Array(code, self.kind, self.slot), as_array(code, value).shape
             with code.when(code.let(f"icmp eq i64 {step}, 0")):
                 self._allocate(shape)
         assign(self.loop, array.row([self.position(0)]), value)
@@ -179,13 +179,13 @@ class _State:
             ndim = value.kind.ndim
             self.kind = Kind(type_.dtype, ndim, "C" if ndim else "scalar")
         is_ours &= self.kind.is_array and value.kind == self.kind
-        (self.place,) = loop.reserve([self.kind], foreign=is_ours)
+        (self.slot,) = loop.reserve([self.kind], foreign=is_ours)
         if is_ours:
-            loop.keep(value, self.place)
+            loop.keep(value, self.slot)
         elif isinstance(value, Array) and self.kind.is_array:
-            assign(loop, loop.allocate(self.kind, value.shape, self.place), value)
+            assign(loop, loop.allocate(self.kind, value.shape, self.slot), value)
         else:
-            loop.keep(value if isinstance(value, Other) else self._number(value), self.place)
+            loop.keep(value if isinstance(value, Other) else self._number(value), self.slot)
 
     def _number(self, value: Value) -> Number:
         return self.loop.arithmetic.cast(as_number(value), self.kind.dtype)
@@ -194,7 +194,7 @@ class _State:
         return cell(code, as_number(value), 0) if self.is_cell else value
 
     def read(self) -> Value:
-        self._current = value_at(self.loop.code, self.kind, self.place)
+        self._current = value_at(self.loop.code, self.kind, self.slot)
         return self.as_declared(self.loop.code, self._current)
 
     def following(self, value: Value, claimed: set[str]) -> Callable[[], None]:
@@ -203,7 +203,7 @@ class _State:
         if value is self._current:  # A generator, say, that the step only passes on.
             return lambda: None
         if kind.layout == "scalar":
-            return functools.partial(loop.keep, self._number(value), self.place)
+            return functools.partial(loop.keep, self._number(value), self.slot)
         if kind.layout == "other":
             if value.kind[:4] != kind[:4]:
                 raise Declined("a step changes the type of a state")
@@ -218,17 +218,17 @@ class _State:
         claimed.add(array.address)
         return functools.partial(self._swap_with, array.address, changes)
 
-    def _replace_by(self, place: str) -> None:
-        self.loop.forget(self.place)
-        self.loop.keep(Other(self.kind, place), self.place)
+    def _replace_by(self, slot: str) -> None:
+        self.loop.forget(self.slot)
+        self.loop.keep(Other(self.kind, slot), self.slot)
 
-    def _swap_with(self, place: str, condition: str) -> None:
+    def _swap_with(self, slot: str, condition: str) -> None:
         """The next step then writes its result into the memory of this step's state."""
         code, words = self.loop.code, f"[{self.kind.words} x i64]"
         with code.when(condition):
-            old, new = code.load(words, self.place), code.load(words, place)
-            code.store(f"{words} {new}", self.place)
-            code.store(f"{words} {old}", place)
+            old, new = code.load(words, self.slot), code.load(words, slot)
+            code.store(f"{words} {new}", self.slot)
+            code.store(f"{words} {old}", slot)
 
 
 def _in_order(emitter: Emitter, trace: Array, written: str, may_stop: bool) -> Array:
@@ -275,7 +275,7 @@ def _overwritten(graph: FrozenFunctionGraph) -> set[Node]:
 def scan(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
     if len(values) != len(node.inputs):
         raise Declined("one of its inputs is a constant that is not an array")
-    code, record, given = emitter.code, node.op.value.thing, iter(values[1:])
+    code, record, given = emitter.code, op_in(node.op), iter(values[1:])
     info, graph = record.state["info"], record.body.graph
     destroyed, steps = record.state.get("destroy_map") or {}, as_index(code, values[0])
     taps = [*info.mit_mot_in_slices, *info.mit_sot_in_slices, *info.sit_sot_in_slices]
@@ -340,14 +340,14 @@ def scan(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[V
                         loop.code.store(f"i64 {loop.code.let(f'add i64 {i}, 1')}", taken)
 
     count = as_index(code, emitter.left_by(loop, taken))
-    buffers += [as_array(code, emitter.left_by(loop, record.place)) for record in records]
+    buffers += [as_array(code, emitter.left_by(loop, record.slot)) for record in records]
     results: list[Value] = list(buffers[:n_free])
     for buffer, trace in list(zip(buffers, [*recurrences, *records], strict=True))[n_free:]:
         written = code.let(f"add i64 {count}, {trace.writes[0]}")
         results.append(_in_order(emitter, buffer, written, info.as_while))
     for state in states:
-        value = emitter.left_by(loop, state.place)
-        # As a view, since its place changes hands.
+        value = emitter.left_by(loop, state.slot)
+        # As a view, since its slot changes hands.
         results.append(
             value.row(()) if isinstance(value, Array) else state.as_declared(code, value)
         )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from frozen_graph.nodes import FrozenApply, FrozenConstant, Node
-from pytensor_compat.conversion.payloads import data_in
+from pytensor_compat.conversion.payloads import data_in, op_in
 from pytensor_compat.kernels.llvm.values import Declined
 from pytensor_compat.kernels.loops import body
 from pytensor_compat.kernels.loops.body import INDEX_TYPE, dtype_of
@@ -70,7 +70,7 @@ def number(cells: Unroller, node: FrozenApply) -> list[Tensor]:
 
 
 def check(cells: Unroller, node: FrozenApply) -> list[Tensor]:
-    op, (tensor, *conditions) = node.op.value.thing, map(cells.of, node.inputs)
+    op, (tensor, *conditions) = op_in(node.op), map(cells.of, node.inputs)
     if any(condition.dtype != "bool" or condition.shape for condition in conditions):
         raise Declined
     holds = Same(op.msg, op.exc_type)
@@ -92,7 +92,7 @@ def specify_shape(cells: Unroller, node: FrozenApply) -> list[Tensor]:
 
 
 def length(cells: Unroller, node: FrozenApply) -> list[Tensor]:
-    found = as_node(cells.of(node.inputs[0]).shape[node.op.value.thing.i])
+    found = as_node(cells.of(node.inputs[0]).shape[op_in(node.op).i])
     return [cells.tensor([], lambda _: found)]
 
 
@@ -112,7 +112,7 @@ def vector(cells: Unroller, node: FrozenApply) -> list[Tensor]:
 
 
 def dimshuffle(cells: Unroller, node: FrozenApply) -> list[Tensor]:
-    op, tensor = node.op.value.thing, cells.of(node.inputs[0])
+    op, tensor = op_in(node.op), cells.of(node.inputs[0])
     short = [1 if axis in op.drop else n for axis, n in enumerate(short_shape(tensor.shape))]
     tensor = cells.fitted(tensor, short, Same(numba_backend.NOT_SQUEEZABLE))
     found = rearranged(cells, tensor, op.new_order)

@@ -113,7 +113,9 @@ def _single(emitter: Emitter, node: FrozenApply, given: Sequence[Value]) -> Sequ
             number, array, at = _number(given[0]), as_array(code, given[1]), indices(2)
             if op.combine:
                 number = elements.combined(emitter.arithmetic, op.combine, array.read(at), number)
-            code.store(emitter.arithmetic.cast(number, array.kind.dtype).argument, array.place(at))
+            code.store(
+                emitter.arithmetic.cast(number, array.kind.dtype).argument, array.element_at(at)
+            )
             return []
         case body.Evaluate():
             return []

@@ -20,7 +20,7 @@ from frozen_graph.nodes import FrozenApply, FrozenConstant, FrozenInput, Node, t
 from frozen_graph.payload import Payload
 from frozen_graph.traversal import ancestry, first_free
 from pytensor_compat.conversion.nesting import class_of
-from pytensor_compat.conversion.payloads import data_in, type_in
+from pytensor_compat.conversion.payloads import data_in, hints_in, op_in, type_in
 from pytensor_compat.kernels.dependencies import aliases_of
 from pytensor_compat.kernels.llvm.assembly import Function, Module
 from pytensor_compat.kernels.llvm.values import Declined, Number
@@ -42,7 +42,7 @@ def declared(value: Node) -> Any:
 
 def had_static_shape(value: Node) -> bool:
     """If so, none of its long axes has length 1, and none is broadcast when it runs."""
-    return ALL_STATIC in type_of(value).value.thing.hints
+    return ALL_STATIC in hints_in(type_of(value))
 
 
 def _is_dense(value: Node) -> bool:
@@ -143,7 +143,7 @@ def opened(graph: FrozenFunctionGraph, library: Library) -> FrozenFunctionGraph:
     """With the body of each of stock's fused ops in its place. A pickled function has such ops."""
 
     def is_fused(node: FrozenApply) -> bool:
-        is_one = issubclass(class_of(node.op.value.thing), numba_backend.FUSED_OPS)
+        is_one = issubclass(class_of(op_in(node.op)), numba_backend.FUSED_OPS)
         return is_one and library.may_write(node)
 
     if not any(map(is_fused, graph.nodes)):
@@ -153,7 +153,7 @@ def opened(graph: FrozenFunctionGraph, library: Library) -> FrozenFunctionGraph:
     def inline(inner: FrozenFunctionGraph, given: Sequence[Node]) -> list[Node]:
         new: dict[Node, Node] = dict(zip(inner.inputs, given, strict=True))
         for node in inner.nodes:
-            operands, thing = [new.get(v, v) for v in node.inputs], node.op.value.thing
+            operands, thing = [new.get(v, v) for v in node.inputs], op_in(node.op)
             if is_fused(node):
                 results: Sequence[Node] = inline(thing.body.graph, operands)
             else:

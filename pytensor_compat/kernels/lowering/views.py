@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from frozen_graph.nodes import FrozenApply, FrozenConstant
-from pytensor_compat.conversion.payloads import data_in, type_in
+from pytensor_compat.conversion.payloads import data_in, op_in, type_in
 from pytensor_compat.kernels.copying import assign, copied, in_c_order
 from pytensor_compat.kernels.emitter import Emitter
 from pytensor_compat.kernels.llvm.assembly import Function
@@ -36,7 +36,7 @@ def identity(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> li
 
 
 def dimshuffle(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    code, op = emitter.code, node.op.value.thing
+    code, op = emitter.code, op_in(node.op)
     array = as_array(code, values[0])
     if array.kind.ndim != op.input_ndim:
         raise Declined
@@ -113,14 +113,14 @@ def indexed(array: Array, entries: Sequence[object], indices: Iterator[str]) -> 
             dense = ndim - len(first) + (step == "1")
     if all(is_whole):
         return View(code, array.kind, array.data, shape, strides, array)
-    return array.part(array.place(first), shape, strides, min(dense, array.dense))
+    return array.part(array.element_at(first), shape, strides, min(dense, array.dense))
 
 
 def subtensor(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
     if len(values) != len(node.inputs):
         raise Declined
     code, indices = emitter.code, [as_index(emitter.code, value) for value in values[1:]]
-    view = indexed(as_array(code, values[0]), node.op.value.thing.idx_list, iter(indices))
+    view = indexed(as_array(code, values[0]), op_in(node.op).idx_list, iter(indices))
     return [view if view.shape else cell(code, view.read(), 0)]
 
 
@@ -128,7 +128,7 @@ def update(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list
     """An IncSubtensor."""
     if len(values) != len(node.inputs):
         raise Declined
-    op, indices = node.op.value.thing, [as_index(emitter.code, value) for value in values[2:]]
+    op, indices = op_in(node.op), [as_index(emitter.code, value) for value in values[2:]]
     result = as_array(emitter.code, values[0])
     result = result if op.inplace else copied(emitter, result)
     window = indexed(result, op.idx_list, iter(indices))
@@ -138,7 +138,7 @@ def update(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list
 
 def axis_of(node: FrozenApply, values: Sequence[T], position: int) -> tuple[int, list[T]]:
     """The axis of a Join or a Split, which is an input before 3.1, and the other inputs."""
-    others, op = list(values), node.op.value.thing
+    others, op = list(values), op_in(node.op)
     if hasattr(op, "axis"):
         return op.axis, others
     axis, ndim = node.inputs[position], type_in(node.types[0]).ndim
@@ -192,10 +192,10 @@ def diagonal_of(array: Array, axes: Sequence[int], offset: str) -> View:
     stride = code.let(f"add i64 {array.strides[axes[0]]}, {array.strides[axes[1]]}")
     others = [axis for axis in range(array.kind.ndim) if axis not in axes]
     shape = [*(array.shape[axis] for axis in others), smaller(code, rows, columns)]
-    return array.part(array.place(first), shape, [*(array.strides[i] for i in others), stride])
+    return array.part(array.element_at(first), shape, [*(array.strides[i] for i in others), stride])
 
 
 def diagonal(emitter: Emitter, node: FrozenApply, values: Sequence[Value]) -> list[Value]:
-    op = node.op.value.thing
+    op = op_in(node.op)
     view = diagonal_of(as_array(emitter.code, values[0]), (op.axis1, op.axis2), str(op.offset))
     return [view if op.view else copied(emitter, view)]

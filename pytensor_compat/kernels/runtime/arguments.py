@@ -21,7 +21,7 @@ Signature = tuple[Kind, ...]
 _SPARSE_CLASSES = {"csr": "csr_matrix", "csc": "csc_matrix"}
 
 
-def is_sparse(type_: Type) -> bool:
+def is_sparse_type(type_: Type) -> bool:
     return isinstance(type_, TensorType) and getattr(type_, "format", None) in _SPARSE_CLASSES
 
 
@@ -34,7 +34,7 @@ def likely_kind(type_: Any, value: object = None) -> Kind | None:
         return Kind(type_.dtype, type_.ndim, "F" if flags.f_contiguous else "A")
     if type(type_) is ScalarType:
         return Kind(type_.dtype)
-    if is_sparse(type_):
+    if is_sparse_type(type_):
         return Kind(f"{_SPARSE_CLASSES[type_.format]} {type_.dtype}", 0, "other")
     return GENERATOR if type(type_) is RandomGeneratorType else None
 

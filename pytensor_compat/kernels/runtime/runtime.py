@@ -89,24 +89,26 @@ def _keep(module: Module) -> None:
     f.call(ALLOCATE, "ptr %error", "ptr %array", "i64 %ndim", "i1 %fortran")
     f.stop_on_error()
     lengths, strides = _lengths_and_strides(f, "%source")
-    itemsize, rest, place = (
+    itemsize, rest, address = (
         f.load("i64", "%array", layout.ITEMSIZE),
         f.alloca("i64"),
         f.alloca("ptr"),
     )
     with f.counting(f.load("i64", "%array", layout.SIZE)) as element:
         f.store(f"i64 {element}", rest)
-        f.store(f"ptr {f.load('ptr', '%source', layout.DATA)}", place)
+        f.store(f"ptr {f.load('ptr', '%source', layout.DATA)}", address)
         with f.counting("%ndim") as step:
             axis, left = _axis_from_inside(f, step), f.load("i64", rest)
             length = f.load("i64", lengths, axis)
             f.store(f"i64 {f.let(f'udiv i64 {left}, {length}')}", rest)
             index = f.let(f"urem i64 {left}, {length}")
             offset = f.let(f"mul i64 {index}, {f.load('i64', strides, axis)}")
-            moved = f.let(f"getelementptr i8, ptr {f.load('ptr', place)}, i64 {offset}")
-            f.store(f"ptr {moved}", place)
+            moved = f.let(f"getelementptr i8, ptr {f.load('ptr', address)}, i64 {offset}")
+            f.store(f"ptr {moved}", address)
         data, offset = f.load("ptr", "%array", layout.DATA), f.let(f"mul i64 {element}, {itemsize}")
-        f.copy(f.let(f"getelementptr i8, ptr {data}, i64 {offset}"), f.load("ptr", place), itemsize)
+        f.copy(
+            f.let(f"getelementptr i8, ptr {data}, i64 {offset}"), f.load("ptr", address), itemsize
+        )
     f.end()
 
 
@@ -145,7 +147,7 @@ def _array_conversions(module: Module) -> None:
 
 
 def _port(f: Function, index: str) -> tuple[str, str]:
-    """One of ``%ports``, and the place of its value in ``%frame``."""
+    """One of ``%ports``, and the address of its value in ``%frame``."""
     port = f.word("%ports", f.let(f"mul i64 {index}, {Port.END}"))
     return port, f.word("%frame", f.load("i64", port, Port.OFFSET))
 

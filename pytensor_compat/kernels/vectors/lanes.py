@@ -62,15 +62,15 @@ class VectorArithmetic(Arithmetic):
 
     def on_stack(self, term: Term) -> str:
         """The address of a copy, of which single lanes can be read and written."""
-        place = self.code.alloca(f"[{self.vectors.lanes} x {term.element}]")
-        self.code.do(f"store {term}, ptr {place}, align 1")
-        return place
+        slot = self.code.alloca(f"[{self.vectors.lanes} x {term.element}]")
+        self.code.do(f"store {term}, ptr {slot}, align 1")
+        return slot
 
-    def from_stack(self, element: str, place: str) -> str:
-        return self.code.let(f"load {self.vectors.type(element)}, ptr {place}, align 1")
+    def from_stack(self, element: str, slot: str) -> str:
+        return self.code.let(f"load {self.vectors.type(element)}, ptr {slot}, align 1")
 
-    def lane(self, element: str, place: str, lane: str) -> str:
-        return self.code.let(f"getelementptr {element}, ptr {place}, i64 {lane}")
+    def lane(self, element: str, slot: str, lane: str) -> str:
+        return self.code.let(f"getelementptr {element}, ptr {slot}, i64 {lane}")
 
     def _vector_form(
         self, piece: Bitcode, numbers: Sequence[Number], op: type | None
@@ -117,19 +117,19 @@ class VectorArithmetic(Arithmetic):
         self, piece: Bitcode, numbers: Sequence[Number], results: Sequence[Term], mask: Term | None
     ) -> list[Number]:
         """Have the scalar code replace ``results``, in the lanes of ``mask`` or in all."""
-        code, places = self.code, list(map(self.on_stack, results))
+        code, slots = self.code, list(map(self.on_stack, results))
         given = [self.on_stack(self.term(n)) if isinstance(n, Vector) else None for n in numbers]
         with contextlib.ExitStack() as blocks:
             lane = blocks.enter_context(code.counting(self.count, unrolled=False))
             if mask is not None:
                 blocks.enter_context(code.when(code.let(f"extractelement {mask}, i64 {lane}")))
             single = [
-                Number(n.kind, code.load(n.kind.element, self.lane(n.kind.element, place, lane)))
-                if place
+                Number(n.kind, code.load(n.kind.element, self.lane(n.kind.element, slot, lane)))
+                if slot
                 else n
-                for n, place in zip(numbers, given, strict=True)
+                for n, slot in zip(numbers, given, strict=True)
             ]
-            for number, place in zip(super().call(piece, single), places, strict=True):
-                code.store(number.argument, self.lane(number.kind.element, place, lane))
-        pairs = zip(piece.results, places, strict=True)
-        return [Vector(kind, self.from_stack(kind.element, place)) for kind, place in pairs]
+            for number, slot in zip(super().call(piece, single), slots, strict=True):
+                code.store(number.argument, self.lane(number.kind.element, slot, lane))
+        pairs = zip(piece.results, slots, strict=True)
+        return [Vector(kind, self.from_stack(kind.element, slot)) for kind, slot in pairs]
