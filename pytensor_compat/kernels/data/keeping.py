@@ -63,7 +63,7 @@ class Keeping:
         self._latest = copies, kept
         return kept
 
-    def _kept(self, given: Sequence[object]) -> Sequence[object] | None:
+    def _unchanged(self, given: Sequence[object]) -> Sequence[object] | None:
         if (latest := self._latest) is None:
             return None
         for copy in latest[0]:
@@ -72,5 +72,9 @@ class Keeping:
         self._misses = 0
         return latest[1]
 
+    def kept(self, given: Sequence[object]) -> Sequence[object]:
+        """The results of ``ahead`` for these arguments."""
+        return self._unchanged(given) or self._anew(given)
+
     def __call__(self, *given: object) -> object:
-        return self.rest(*given, *(self._kept(given) or self._anew(given)))
+        return self.rest(*given, *self.kept(given))
