@@ -38,17 +38,6 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names) if more < 2 else f"{', '.join(names[:_NAMES_SHOWN])} and {more} more"
 
 
-def _cells(row: Row) -> list[str]:
-    served = [_some(row.values), f"gradient of {_some(row.gradients)}" if row.gradients else ""]
-    cells = (
-        f"{row.share:.1%}",
-        f"{row.seconds * 1e6:,.1f}",
-        row.what,
-        "; ".join(filter(None, served)),
-    )
-    return list(map(printable, cells))
-
-
 @attrs.frozen(repr=False)
 class Profile:
     """Where the time of one call goes. ``rows`` are slowest first, and add up to ``seconds``.
@@ -61,8 +50,16 @@ class Profile:
     rows: tuple[Row, ...]
     notes: tuple[str, ...]
 
+    def _microseconds(self, seconds: float) -> str:
+        return f"{seconds * 1e6:,.{1 if self.seconds >= 1e-5 else 3}f}"
+
+    def _cells(self, row: Row) -> list[str]:
+        served = _some(row.values), f"gradient of {_some(row.gradients)}" if row.gradients else ""
+        numbers = f"{row.share:.1%}", self._microseconds(row.seconds)
+        return [*numbers, printable(row.what), printable("; ".join(filter(None, served)))]
+
     def _headline(self) -> str:
-        return f"{self.subject} takes {self.seconds * 1e6:,.1f} µs."
+        return f"{self.subject} takes {self._microseconds(self.seconds)} µs."
 
     def _shown(self) -> list[Row]:
         if len(rest := self.rows[_ROWS_SHOWN:]) < 2:
@@ -74,7 +71,7 @@ class Profile:
         return [printable(f"{note[0].upper()}{note[1:]}.") for note in self.notes]
 
     def __repr__(self) -> str:
-        table = [_HEAD, *map(_cells, self._shown())]
+        table = [_HEAD, *map(self._cells, self._shown())]
         a, b, c, _ = (max(map(len, column)) for column in zip(*table, strict=True))
         lines = [
             f"{s:>{a}}  {t:>{b}}  {what:{c}}  {served}".rstrip() for s, t, what, served in table
@@ -91,7 +88,7 @@ class Profile:
             return f"<tr><{tag}>{bar}</{tag}>{''.join(own)}</tr>"
 
         bar = '<div style="width: {:.1f}px; height: 1em; background: #4c78a8"></div>'
-        rows = [line("td", bar.format(120 * row.share), _cells(row)) for row in self._shown()]
+        rows = [line("td", bar.format(120 * row.share), self._cells(row)) for row in self._shown()]
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._sentences())
         table = f"<table>{line('th', '', _HEAD)}{''.join(rows)}</table>"
         # The classes keep MathJax from typesetting a name that has dollar signs.
