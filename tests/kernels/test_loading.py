@@ -7,6 +7,7 @@ import sys
 import threading
 import tomllib
 import warnings
+from uuid import uuid4
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -19,6 +20,7 @@ import pytensor_compat as pc
 from pytensor_compat.kernels import fallback
 from pytensor_compat.kernels.llvm import machine_code
 from pytensor_compat.kernels.llvm.object_files import undefined_symbols
+from pytensor_compat.kernels.pieces import Library
 from pytensor_compat.upstream import gates, numba_layout, numba_runtime, object_layout, versions
 from pytensor_compat.upstream.gate import UpstreamWarning
 from tests.support import ROOT, last_steps, run_code
@@ -220,3 +222,18 @@ def test_other_threads_keep_numbas_cache_while_a_piece_compiles():
         (other := threading.Thread(target=make, args=["theirs"])).start()
         other.join(60)
     assert made["ours"] is None and made["theirs"] is not None
+
+
+def test_a_huge_function_gets_the_quick_code_generator(shim, monkeypatch):
+    efforts, machine = [], machine_code._current_machine
+    monkeypatch.setattr(machine_code, "_MOST_LINES", 0)
+    monkeypatch.setattr(machine_code, "_current_machine", lambda n: efforts.append(n) or machine(n))
+    # Another text than any that is cached, so that it is emitted.
+    monkeypatch.setattr(
+        Library, "_find", lambda _, key, compute, *rest: compute(f"frozen.{uuid4().hex}")
+    )
+    cost = (pt.exp(X[0]) * X[1:] ** 2).sum() + pt.log1p(X[1])
+    function = pytensor.function([X], [cost, pt.grad(cost, X)], mode="NUMBA")
+    value, gradient = function([0.0, 1.0, 2.0])
+    assert 0 in efforts
+    assert_allclose([value, *gradient], [5 + np.log(2), 5, 2.5, 4])

@@ -16,6 +16,9 @@ from pytensor_compat.upstream.numba_layout import Kind
 
 #: What the names of our own symbols start with.
 _OURS = "frozen."
+#: The time and memory of LLVM's good register allocator grow with the square of a function's size.
+#: A module of more lines, as for a model of 1,000 variables, gets the quick one.
+_MOST_LINES = 150_000
 _INTEGER_POWERS = """
 declare double @llvm.pow.f64(double, double)
 define double @__powidf2(double %base, i32 %exponent) nounwind {
@@ -143,6 +146,7 @@ def as_code(
     environments: Mapping[str, bytes],
     results: Sequence[Kind],
     effort: int,
+    is_huge: bool = False,
 ) -> Code:
     """Emit a module. ``effort`` is 0 if Numba has optimized it, 1 for glue, and 3 for loops."""
     environments = _isolate(module, name, environments)
@@ -157,7 +161,7 @@ def as_code(
         if variable.name in slots or variable.name in environments:
             variable.linkage = "external"
     _define_integer_powers(module)
-    content = machine.emit_object(module)
+    content = (_current_machine(0) if is_huge else machine).emit_object(module)
     return Code(name, content, undefined_symbols(content), environments, slots, tuple(results))
 
 
@@ -169,7 +173,7 @@ def compiled(
     for scalar in inlined:
         module.link_in(llvm.parse_bitcode(scalar.content))
         environments.update(scalar.environments)
-    return as_code(name, module, environments, results, effort)
+    return as_code(name, module, environments, results, effort, text.count("\n") > _MOST_LINES)
 
 
 class _Process:
