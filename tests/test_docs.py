@@ -10,27 +10,34 @@ from frozen_graph import FrozenGraphError
 from pytensor_compat.upstream import lines
 from tests.support import ROOT, python
 
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("design/*.md")])
-BLOCK = re.compile(r"^```python( raises)?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("design/*.md")])
+BLOCK = re.compile(r"^```python(?: (raises|fails))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
 def test_the_code_on_a_page_runs_in_order(page):
-    scope = {}
-    if "import pymc" in page.read_text():
-        pytest.importorskip("pymc")
-    for raises, code in BLOCK.findall(page.read_text()):
-        with pytest.raises(FrozenGraphError) if raises else contextlib.nullcontext():
+    """A block that ``raises`` edits a frozen graph. One that ``fails`` has its error quoted."""
+    scope, text = {}, page.read_text()
+    for package in {"pymc", "nutpie"} & set(re.findall(r'(?:import |sampler=")(\w+)', text)):
+        pytest.importorskip(package)
+    for kind, code in BLOCK.findall(text):
+        error = {"raises": FrozenGraphError, "fails": Exception}.get(kind)
+        with pytest.raises(error) if error else contextlib.nullcontext() as raised:
             exec(compile(code, str(page), "exec"), scope)
+        if kind == "fails":
+            assert f"\n{raised.typename}: {str(raised.value).splitlines()[0]}\n" in text
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_links_and_named_tests_exist(page):
     text = page.read_text()
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists()
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists()
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
     tests = "".join(file.read_text() for file in ROOT.glob("tests/**/test_*.py"))
     for name in re.findall(r"`(test_\w+)`", text):
         assert f"def {name}(" in tests

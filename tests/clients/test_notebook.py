@@ -38,10 +38,11 @@ def test_the_extension_turns_the_shim_on_and_off_in_a_running_kernel(results, tm
 @pytest.mark.slow
 def test_the_tutorial_does_what_it_says(results):
     notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", as_version=4)
-    assert "`per_income` is new" in notebook.cells[-2].outputs[0].data["text/html"]
-    *_, edited, explained = results(notebook)
+    assert "`per_income` is new" in notebook.cells[-3].outputs[0].data["text/html"]
+    *_, edited, explained, profiled = results(notebook)
     assert ast.literal_eval(edited["text/plain"])["per_income"] == pytest.approx(-1, abs=0.15)
     _, first, refit, edit = explained["text/plain"].split("\nIn[2], line ")
     assert "first time for this model" in first and "`per_income` is new" in edit
     assert re.search(r"pm.sample: reused (\d+) of \1 compiles; compiling took", refit)
     assert explained["text/html"].count("<tr>") == 4
+    assert "100,000 rows became 4." in profiled["text/html"]
