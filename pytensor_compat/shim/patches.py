@@ -272,6 +272,12 @@ def _step_methods() -> Iterator[Patch]:
     yield Patch("pymc.sampling.mcmc", "tg", GradientProbe, "it takes a gradient for each variable")
 
 
+def _joint_gradient() -> Iterator[Patch]:
+    from pytensor_compat.scaling.joint_gradient import in_one_pass
+
+    yield Patch("pymc.model.core", "gradient", in_one_pass, "it walks the model for each variable")
+
+
 def _long_step(target: str, name: str, activity: str) -> Patch:
     def replacement(stock: Callable[..., object]) -> Callable[..., object]:
         return showing(activity)(collecting_less()(stock))
@@ -379,6 +385,7 @@ FEATURES = (
     Feature(gates.PYMC, _pymc, "pymc.model.core", "reuse"),
     Feature(gates.PYMC, _pymc_sampling, "pymc.sampling.mcmc", "reuse"),
     Feature(gates.STEP_METHODS, _step_methods, "pymc.sampling.mcmc", "reuse"),
+    Feature(gates.JOINT_GRADIENT, _joint_gradient, "pymc.model.core", "reuse"),
     Feature(gates.KERNELS, _kernels, option="reuse", loads=("kernels.linking",)),
     Feature(
         gates.KERNELS,

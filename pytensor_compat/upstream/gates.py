@@ -50,6 +50,7 @@ MERGING = Gate("scaling: merging wide nodes")
 CONNECTIONS = Gate("scaling: gradients of wide nodes")
 STATIC_SHAPES = Gate("scaling: static shapes")
 STEP_METHODS = Gate("scaling: choosing samplers")
+JOINT_GRADIENT = Gate("scaling: one gradient for all variables")
 OVERWRITES = Gate("scaling: checking in-place ops")
 
 LATE_FOLDING = Gate("late folding", after=COMPILES)
