@@ -160,5 +160,5 @@ if __name__ == "__main__":
     launcher = (*RUN, "--cache-dir", "my cache", "--late-folding") if how == "run" else ()
     assert (
         python(*launcher, script, cwd=tmp_path).stdout
-        == f"True {tmp_path}/my cache True False True\n"
+        == f"True {tmp_path}/my cache True False True True\n"
     )
