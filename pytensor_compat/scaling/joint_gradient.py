@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import pytensor.tensor as pt
 from pytensor.gradient import grad
@@ -24,7 +25,7 @@ def in_one_pass(stock: Gradient) -> Gradient:
         are_plain = vars and all(type(v.type) is TensorType and not v.owner for v in vars)
         if not (vars and are_plain) or any(v.owner and v.owner.nout > 1 for v in ancestors([f])):
             return stock(f, vars)
-        gradients = grad(f, list(vars), disconnected_inputs="warn")
+        gradients: Any = grad(f, list(vars), disconnected_inputs="warn")
         return pt.concatenate([own.ravel() for own in gradients], axis=0)
 
     return gradient
