@@ -210,5 +210,4 @@ def test_warming_leaves_only_the_loop_and_the_driver_to_compile(folder):
     pc.install(cache=folder)
     warming.warm(lambda work: work[:1])
     pytensor.function([X], abs(X).sum(), mode="NUMBA")(ONES)
-    # On 2.38 the loop has the form of one that warming has made.
-    assert new_pieces() == (1 if pytensor.__version__.startswith("2.") else 2)
+    assert new_pieces() == 2
