@@ -8,6 +8,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.io import In
 from pytensor.compile.mode import Mode
 from pytensor.tensor.elemwise import Elemwise
@@ -115,3 +116,13 @@ def test_rows_are_not_overwritten_while_a_later_step_has_yet_to_read_them(read):
     options = {"accept_inplace": True, "on_unused_input": "ignore"}
     run = pytensor.function([In(Y, mutable=True), J], output, AS_WRITTEN, **options)
     assert (run(y.copy(), np.arange(len(y))[::-1]) == y[-1]).all()
+
+
+@pytest.mark.parametrize("mode", [AS_WRITTEN, "NUMBA"], ids=["as written", "rewritten"])
+def test_an_inner_graph_leaves_its_input_to_the_graph_around_it(mode):
+    inner, given = OpFromGraph([W], [pt.tanh(W) * 2]), np.linspace(-1, 1, 20)
+    once, running = inner(Y), pt.cumsum(Y)
+    outputs = [inner(once) + once, inner(running), pt.cumsum(running)]
+    first, sums = np.tanh(given) * 2, given.cumsum()
+    right = [np.tanh(first) * 2 + first, np.tanh(sums) * 2, sums.cumsum()]
+    assert_allclose(pytensor.function([Y], outputs, mode)(given), right, atol=1e-12)

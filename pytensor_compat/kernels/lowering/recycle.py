@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from frozen_graph.nodes import Node
+from frozen_graph.nodes import FrozenInput, Node
 from pytensor_compat.kernels.loops import body
 from pytensor_compat.kernels.loops.body import op_of, operands_of
 from pytensor_compat.kernels.lowering import arrays
@@ -41,6 +41,9 @@ def recycled(plan: Plan, memory: Mapping[Node, Node]) -> Plan:
             users[memory.get(value, value)].append(step)
     for output in plan.outputs:
         users[memory[output]].append(None)
+    for value, own in users.items():
+        if isinstance(value, FrozenInput):  # The graph around an inlined one may still need it.
+            own.append(None)
     moved: set[Node] = set()
     before: dict[int, list[Single]] = defaultdict(list)
     for stage in plan.loops:
