@@ -8,7 +8,8 @@ from tests.support import run_code
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="this is about glibc's heap")
-def test_a_calls_temporary_arrays_are_not_faulted_in_anew():
+def test_a_calls_temporary_arrays_are_not_faulted_in_anew(monkeypatch):
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # Starting a Dask cluster sets it.
     code = """
         import resource, numpy as np, pytensor, pytensor.tensor as pt, pytensor_compat as pc
         pc.install()
