@@ -11,6 +11,7 @@ from pytensor.scan.op import Scan
 
 from frozen_graph.nodes import FrozenApply
 from pytensor_compat.conversion.nesting import class_of
+from pytensor_compat.conversion.payloads import op_in
 from pytensor_compat.kernels.loops import body
 from pytensor_compat.kernels.lowering import arrays
 from pytensor_compat.kernels.lowering.fuse import Single
@@ -45,7 +46,7 @@ _ARITHMETIC = (
 def op_called(step: Single | Stage | None) -> Any:
     """The op that a step applies to whole arrays, or the record of one. None if there is none."""
     call = body.op_of(step.node) if isinstance(step, Single) else None
-    return call.node.op.value.thing if isinstance(call, arrays.Call) else None
+    return op_in(call.node.op) if isinstance(call, arrays.Call) else None
 
 
 def counts_steps(step: Single) -> bool:
@@ -58,7 +59,7 @@ def _name(op: Any) -> str:
     if "core_op" in state:
         return f"batched {_name(state['core_op'])}"
     if (held := state.get("body") or getattr(op, "body", None)) and name.endswith("CoreShape"):
-        return _name(held.graph.nodes[-1].op.value.thing)
+        return _name(op_in(held.graph.nodes[-1].op))
     return _OPS.get(name, name)
 
 
@@ -69,7 +70,7 @@ def _dear_work(node: FrozenApply) -> Iterator[str]:
         case body.Load() | body.Store() if _has_looked_up_index(node):
             yield "reads by index" if isinstance(op, body.Load) else "writes by index"
         case body.Compute():
-            cls = class_of(op.op.value.thing)
+            cls = class_of(op_in(op.op))
             is_special = cls.__module__ == special.__name__
             if is_special or (issubclass(cls, _FUNCTIONS) and not issubclass(cls, _ARITHMETIC)):
                 yield cls.__name__.lower()

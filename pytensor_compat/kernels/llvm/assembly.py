@@ -184,19 +184,6 @@ class Function:
         self.do(f"%{tail}.next = add nuw nsw i64 {index}, {step}\nbr label %{head}{hints}")
         self.start(after)
 
-    @contextlib.contextmanager
-    def counting_at_least_once(self, length: str, step: str) -> Iterator[str]:
-        """A loop that tests at its end, so that what it computes can be used after it."""
-        before, (head, tail, after) = self.block, (self._label() for _ in range(3))
-        self.go_to(head)
-        yield (index := self.let(f"phi i64 [0, %{before}], [%{tail}.next, %{tail}]"))
-        self.go_to(tail)
-        self.do(f"%{tail}.next = add nuw nsw i64 {index}, {step}")
-        goes_on = self.let(f"icmp slt i64 %{tail}.next, {length}")
-        hints = self.module.distinct(_NOT_UNROLLED)
-        self.do(f"br i1 {goes_on}, label %{head}, label %{after}, !llvm.loop {hints}")
-        self.start(after)
-
     def expect(self, condition: str, is_likely: bool) -> str:
         return self.call("llvm.expect.i1", f"i1 {condition}", f"i1 {int(is_likely)}", returns="i1")
 

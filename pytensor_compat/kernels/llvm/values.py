@@ -144,8 +144,8 @@ class Array:
             f"getelementptr inbounds {self.kind.element}, ptr {self.data}, i64 {offset}"
         )
 
-    def read(self, indices: Sequence[str] = (), scopes: str = "") -> Number:
-        operand = self.code.let(f"load {self.kind.element}, ptr {self.element_at(indices)}{scopes}")
+    def read(self, indices: Sequence[str] = ()) -> Number:
+        operand = self.code.let(f"load {self.kind.element}, ptr {self.element_at(indices)}")
         return Number(Kind(self.kind.dtype), operand)
 
     def part(self, data: str, shape: Sequence[str], strides: Sequence[str], dense: int = 0) -> View:
